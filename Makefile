@@ -1,0 +1,42 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.ready
+# `make bench ONLY="soak overhead"` runs some of them.
+ONLY ?= $(filter-out _%,$(basename $(notdir $(wildcard benchmarks/*.py))))
+
+.PHONY: demo install test test-cluster lint bench pins
+
+demo: $(READY)
+	$(BIN)/meshmark run llm-tiny
+
+install: $(READY)
+
+test: $(READY)
+	$(BIN)/pytest -n 2 --dist loadfile
+
+test-cluster: $(READY)
+	tests/cluster/run $(abspath $(BIN))/pytest -m cluster
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(READY)
+	@status=0; for name in $(ONLY); do \
+	  env -u PYTHONDONTWRITEBYTECODE $(BIN)/python -m benchmarks.$$name || status=1; \
+	done; exit $$status
+
+pins: $(READY)
+	$(BIN)/uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \
+	  --no-header --no-annotate --quiet -o constraints.txt
+
+$(READY): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+	  { echo 'meshmark needs Python 3.11 or later. Name one: make PYTHON=python3.12' >&2; exit 1; }
+	test -x $(BIN)/uv || { $(PYTHON) -m venv $(VENV) && $(BIN)/pip install --quiet -c constraints.txt uv; }
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -c constraints.txt -e '.[dev]'
+	env -u PYTHONDONTWRITEBYTECODE $(BIN)/python -m compileall -q pipelines components trainer
+	touch $@

@@ -1,0 +1,1 @@
+"""Speed, memory and soak measurements for `make bench`."""

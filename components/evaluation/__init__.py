@@ -1,0 +1,1 @@
+"""Turning stored logs into a result."""

@@ -1,0 +1,16 @@
+"""How a run can end."""
+
+from enum import StrEnum
+
+
+class Outcome(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    REGRESSED = "regressed"
+    UNAVAILABLE = "unavailable"
+    INVALID = "invalid"
+    CANCELLED = "cancelled"
+
+    @property
+    def exit_code(self) -> int:
+        return {"passed": 0, "failed": 1, "regressed": 3, "unavailable": 4, "invalid": 5, "cancelled": 130}[self]

@@ -1,0 +1,101 @@
+"""Validation errors in the spec's own terms: the key, the value, what is allowed, and a near match."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from components.spec import schema
+from components.spec.base import SecretValueError
+from components.spec.model import Spec
+from components.text import near_match
+
+_MOST_PROBLEMS = 12
+_PLAIN_WORDS = {
+    "int_parsing": "a whole number",
+    "int_type": "a whole number",
+    "float_parsing": "a number",
+    "float_type": "a number",
+    "bool_parsing": "true or false",
+    "bool_type": "true or false",
+    "string_type": "text",
+    "tuple_type": "a list, such as [a, b]",
+    "dict_type": "a mapping, such as {NAME: value}",
+}
+
+
+def explain(error: ValidationError, source: str) -> str:
+    by_key: dict[str, str] = {}
+    for problem in error.errors():
+        key, parent, annotation = _locate(problem["loc"])
+        # A value that fits no member of a union fails once for each; keep the most specific complaint.
+        if key not in by_key or not problem["type"].endswith("_type"):
+            by_key[key] = _sentence(problem, key, parent, annotation)
+    lines = [line for key, line in by_key.items() if not any(other.startswith(f"{key}.") for other in by_key)]
+    if len(lines) > _MOST_PROBLEMS:
+        lines[_MOST_PROBLEMS:] = [f"And {len(lines) - _MOST_PROBLEMS} more."]
+    return f"{source} is not a valid spec:\n" + "\n".join(f"  - {line}" for line in lines)
+
+
+def _locate(location: tuple[int | str, ...]) -> tuple[str, Any, Any]:
+    """The dotted key, the type that holds it, and its own type. Pydantic's names for union members are left out."""
+    parts: list[str] = []
+    parent: Any = None
+    annotation: Any = Spec
+    chose_kind = False
+    for part in map(str, location):
+        if not chose_kind and part in (kinds := schema.kinds(annotation)):
+            annotation, chose_kind = kinds[part], True
+        elif not re.search(r"^\[key\]$|^[\w-]+\[.*\]$", part) and (
+            schema.sections(annotation) or schema.child(annotation, part) is not None
+        ):
+            parts.append(part)
+            parent, annotation, chose_kind = annotation, schema.child(annotation, part), False
+    return ".".join(parts), parent, annotation
+
+
+def _sentence(problem: Mapping[str, Any], key: str, parent: Any, annotation: Any) -> str:
+    kind, value, context = problem["type"], problem["input"], problem.get("ctx", {})
+    if kind == "extra_forbidden":
+        return _unknown_key(key, parent)
+    if kind == "missing":
+        return f"{key} is required."
+    if kind == "union_tag_invalid":
+        return _not_one_of(f"{key}.kind", context["tag"], list(schema.kinds(annotation)))
+    if kind == "literal_error":
+        return _not_one_of(key, value, re.findall(r"'([^']*)'", context["expected"]) or [context["expected"]])
+    if kind == "value_error":
+        message = str(context["error"])
+        message += "" if message.endswith((".", "?")) else "."
+        if isinstance(context["error"], SecretValueError):
+            return f"{key}: {message}"
+        whole_section = isinstance(value, dict) and schema.sections(annotation)
+        return message if whole_section else f"{key} is {_shown(value)}: {message}"
+    if kind.startswith("model_") and (found := schema.sections(annotation)):
+        keys = ", ".join(dict.fromkeys(name for section in found for name in section.model_fields))
+        return f"{key} is {_shown(value)}, but it is a section, with the keys {keys}."
+    wanted = f"expected {_PLAIN_WORDS[kind]}" if kind in _PLAIN_WORDS else problem["msg"].replace("Input ", "it ", 1)
+    return f"{key} is {_shown(value)}: {wanted}."
+
+
+def _unknown_key(key: str, parent: Any) -> str:
+    prefix, dot, name = key.rpartition(".")
+    allowed = [each for section in schema.sections(parent) for each in section.model_fields]
+    if owners := [kind for kind, each in schema.kinds(schema.child(Spec, prefix)).items() if name in each.model_fields]:
+        hint = f" It belongs to {prefix}.kind {' or '.join(owners)}."
+    elif elsewhere := [each for each in schema.all_keys(Spec) if each.rpartition(".")[2] == name]:
+        hint = f" Did you mean {elsewhere[0]}?"
+    else:
+        hint = near_match(name, allowed).replace("mean ", f"mean {prefix}{dot}", 1)
+    return f"{key} is not a key{f' of this {prefix}' if owners else ''}.{hint} Allowed here: {', '.join(allowed)}."
+
+
+def _not_one_of(key: str, value: object, allowed: list[str]) -> str:
+    return f"{key} is {_shown(value)}.{near_match(str(value), allowed)} Allowed: {', '.join(allowed)}."
+
+
+def _shown(value: object) -> str:
+    text = json.dumps(value, ensure_ascii=False, default=str)
+    return text if len(text) <= 80 else f"{text[:77]}..."

@@ -1,0 +1,109 @@
+"""From what the user typed to a valid spec."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from components.errors import BadInputError
+from components.spec.document import MAX_BYTES, parse_document
+from components.spec.env_file import parse_env_file
+from components.spec.explain import explain
+from components.spec.layers import combine, parse_override
+from components.spec.model import Spec
+from components.store.blobs import StoreError, absolute, is_remote, open_blobs
+from components.text import decode_text, near_match
+
+SITE_FILE = "meshmark.yaml"
+_PRESETS = Path(__file__).parent / "presets"
+
+
+def presets() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(_PRESETS.glob("*.yaml"))}
+
+
+def read_site() -> str:
+    """The text of the site file in the working directory, or nothing."""
+    return read_text(SITE_FILE) if Path(SITE_FILE).is_file() else ""
+
+
+def site_results() -> str:
+    """The store that commands read when none is named."""
+    site = combine([_mapping(read_site(), SITE_FILE)])
+    return _validated({key: value for key, value in site.items() if key == "results"}, SITE_FILE).results
+
+
+def load_spec(spec: str, overrides: Sequence[str] = (), site: str | None = None) -> Spec:
+    """`spec` is a preset, a file, a URI or text. `site` is the site file's text, by default read from where we are."""
+    source, text, name = find_spec(spec)
+    layers = [
+        {"name": name} if name else {},
+        _mapping(read_site() if site is None else site, SITE_FILE),
+        _mapping(text, source),
+        *map(parse_override, overrides),
+    ]
+    if not layers[2]:
+        raise BadInputError(f"{source} is empty. `meshmark presets hello` prints a spec to start from.")
+    data = combine(layers)
+    if isinstance(data.get("env_file"), str) and isinstance(data.get("env", {}), dict):
+        env_file = data.pop("env_file")
+        data["env"] = parse_env_file(read_text(env_file), env_file) | data.get("env", {})
+    additions = [label for label, layer in ((SITE_FILE, layers[1]), ("its overrides", overrides)) if layer]
+    loaded = _validated(data, f"{source}, with {' and '.join(additions)}," if additions else source)
+    return loaded.model_copy(update={"results": absolute(loaded.results)})
+
+
+def find_spec(spec: str) -> tuple[str, str, str | None]:
+    """What to call the spec in messages, its text, and the benchmark's name if the spec gives none."""
+    word = spec.strip()
+    is_uri = re.fullmatch(r"[a-z0-9]+://[^\n]*", word)
+    if is_uri or os.path.isfile(word) or word.startswith(("~", "/dev/")):  # noqa: PTH113 - Path raises on long text
+        stem = re.sub(r"[^\w .+=,@-]+", "-", Path(word).stem)[:50].strip(" .+=,@-")
+        return word, read_text(word), stem or None
+    if preset := presets().get(word.lower()):
+        return f"The preset {preset.stem}", preset.read_text(encoding="utf-8"), preset.stem
+    if "\n" in word or word.startswith("{") or re.search(r":\s", word):
+        return "The text given", spec, None
+    if "=" in word:
+        raise BadInputError(f"Name a spec before the override {word!r}, as in `meshmark run hello {word}`.")
+    raise BadInputError(
+        f"There is no file or preset {word!r}.{near_match(word, presets())} The presets are {', '.join(presets())}."
+    )
+
+
+def read_text(location: str) -> str:
+    """A small text file from a path or a bucket."""
+    most = 4 * MAX_BYTES + 4  # In UTF-32.
+    try:
+        if not is_remote(location):
+            with Path(location.removeprefix("file://")).expanduser().open("rb") as file:
+                data = file.read(most + 1)
+        else:
+            folder, _, name = location.rpartition("/")
+            if (found := open_blobs(folder).read(name)) is None:
+                raise BadInputError(f"There is nothing at {location}. Check its spelling.")
+            data = found
+    except StoreError as error:
+        raise BadInputError(str(error)) from None
+    except (OSError, ValueError, RuntimeError) as error:
+        raise BadInputError(f"Cannot read {location}: {getattr(error, 'strerror', error)}.") from None
+    if len(data) > most:
+        raise BadInputError(f"{location} is larger than the limit of {MAX_BYTES:,} characters.")
+    return decode_text(data, location)
+
+
+def _mapping(text: str, source: str) -> dict[str, Any]:
+    data = parse_document(text, source)
+    if data is not None and not isinstance(data, dict):
+        raise BadInputError(f"{source} must be a mapping of keys to values, such as `name: nightly`.")
+    return data or {}
+
+
+def _validated(data: dict[str, Any], source: str) -> Spec:
+    try:
+        return Spec.model_validate(data)
+    except ValidationError as error:
+        raise BadInputError(explain(error, source)) from None

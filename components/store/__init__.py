@@ -1,0 +1,1 @@
+"""The results store: a folder or bucket through which steps share everything."""

@@ -1,0 +1,53 @@
+"""Named objects in a folder or bucket. A reader sees an object whole or not at all."""
+
+from pathlib import Path
+from typing import Protocol
+
+from components.errors import UnavailableError
+
+
+class StoreError(UnavailableError):
+    """The results store cannot be read or written."""
+
+
+class Blobs(Protocol):
+    """Names are relative, with `/` between their parts. Every method raises StoreError when the store fails."""
+
+    def uri(self, name: str = "") -> str:
+        """An absolute path, or a URI."""
+
+    def read(self, name: str) -> bytes | None:
+        """None if there is no such object."""
+
+    def create(self, name: str, data: bytes) -> bool:
+        """Writes the object unless it exists. Of any number of writers, exactly one is told True."""
+
+    def write(self, name: str, data: bytes) -> None:
+        """Writes or replaces the object."""
+
+    def children(self, folder: str) -> list[str]:
+        """The sorted names of the objects and folders directly inside, without the folder's own name."""
+
+    def remove(self, name: str) -> None:
+        """Removes an object, or a folder and all in it, if it exists."""
+
+
+def is_remote(location: str) -> bool:
+    return "://" in location and not location.startswith("file://")
+
+
+def absolute(location: str) -> str:
+    """The one spelling of a location that means the same from any working directory."""
+    if is_remote(location):
+        return location.rstrip("/")
+    return str(Path(location.removeprefix("file://")).expanduser().resolve())
+
+
+def open_blobs(location: str) -> Blobs:
+    if is_remote(location):
+        from components.store.bucket import Bucket  # fsspec takes longer to import than most steps take to run.
+
+        return Bucket(absolute(location))
+    from components.store.folder import Folder
+
+    return Folder(Path(absolute(location)))

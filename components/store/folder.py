@@ -1,0 +1,77 @@
+"""Objects as files in a local folder."""
+
+import errno
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from components.store.blobs import StoreError
+
+_PARTIAL = ".partial-"
+
+
+class Folder:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    def uri(self, name: str = "") -> str:
+        return str(self._root / name)
+
+    def read(self, name: str) -> bytes | None:
+        with self._explained("read", name), suppress(FileNotFoundError, NotADirectoryError):
+            return (self._root / name).read_bytes()
+        return None
+
+    def create(self, name: str, data: bytes) -> bool:
+        with self._explained("write", name), self._staged(name, data) as staged:
+            try:
+                os.link(staged, self._root / name)  # Unlike a rename, this fails if the name is taken.
+            except FileExistsError:
+                return False
+        return True
+
+    def write(self, name: str, data: bytes) -> None:
+        with self._explained("write", name), self._staged(name, data) as staged:
+            staged.replace(self._root / name)
+
+    def children(self, folder: str) -> list[str]:
+        with self._explained("list", folder), suppress(FileNotFoundError, NotADirectoryError):
+            with os.scandir(self._root / folder) as entries:
+                return sorted(entry.name for entry in entries if not entry.name.startswith(_PARTIAL))
+        return []
+
+    def remove(self, name: str) -> None:
+        path = self._root / name
+        with self._explained("remove", name), suppress(FileNotFoundError):
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path)
+            else:
+                path.unlink()
+
+    @contextmanager
+    def _staged(self, name: str, data: bytes) -> Iterator[Path]:
+        """A complete copy beside its destination, so that a crash or a full disk leaves no half-written object."""
+        folder = (self._root / name).parent
+        folder.mkdir(parents=True, exist_ok=True)
+        staged = folder / f"{_PARTIAL}{os.urandom(8).hex()}"
+        try:
+            with staged.open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            yield staged
+        finally:
+            staged.unlink(missing_ok=True)
+
+    @contextmanager
+    def _explained(self, verb: str, name: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                fix = "The disk is full: free some space, or set results= to another place. Earlier results are intact."
+            else:
+                fix = f"Set results= to a folder that you can {verb}."
+            raise StoreError(f"Cannot {verb} {self.uri(name)}: {error.strerror}. {fix}") from error

@@ -1,0 +1,1 @@
+"""Keeping a gang alive, and ending it, on any target."""

@@ -1,0 +1,1 @@
+"""The places where hosts can run."""

@@ -1,0 +1,145 @@
+"""What a target must do. Supervision, logs and evaluation are built once, on top of this."""
+
+import hashlib
+import pkgutil
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+if TYPE_CHECKING:
+    from components.spec.model import Spec
+
+# Kueue, JobSet and Ray add prefixes and suffixes to a workload's name, and 28 characters leave room for all of them.
+MAX_NAME = 28
+# Longer log lines are cut.
+MAX_LINE_BYTES = 1 << 16
+
+
+def run_label(name: str, run_uri: str) -> str:
+    """A DNS label for everything that one run creates. An attempt's number fits after it."""
+    stem = re.sub(r"^[^a-z]+", "", re.sub(r"[^a-z0-9]+", "-", name.lower()))[:12].rstrip("-") or "mm"
+    return f"{stem}-{hashlib.sha256(run_uri.encode()).hexdigest()[:10]}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gang:
+    """One attempt: the same program on every host.
+
+    The target adds JAX_COORDINATOR_ADDRESS (host:port), JAX_NUM_PROCESSES, JAX_PROCESS_ID and the spec's `secrets`.
+    """
+
+    run_id: str
+    run_uri: str  # The run's folder in the results store.
+    label: str  # See run_label.
+    attempt: int
+    hosts: int  # Over all slices.
+    argv: tuple[str, ...]
+    env: Mapping[str, str]
+    image: str | None  # By digest once it is built. None on the local target.
+    expires_at: float  # Unix time after which no host may run, whatever became of the pipeline.
+
+    @property
+    def name(self) -> str:
+        return f"{self.label}-{self.attempt}"
+
+
+class Level(StrEnum):
+    OK = "ok"
+    WARNING = "warning"  # Worth knowing, or not allowed to look. The run goes on.
+    NOT_YET = "not-yet"  # Waited for, up to limits.start.
+    NEVER = "never"  # Ends the run now.
+
+
+@dataclass(frozen=True)
+class Finding:
+    level: Level
+    subject: str
+    message: str
+    fix: str = ""  # A command, or the key to change.
+
+
+class HostState(StrEnum):
+    PENDING = "pending"  # Has no machine yet.
+    STARTING = "starting"  # Has a machine: pulling its image, for instance.
+    RUNNING = "running"
+    ENDED = "ended"
+
+
+class Trouble(StrEnum):
+    """What the target knows about a host, beyond its exit code."""
+
+    PREEMPTED = "preempted"  # Evicted, or its machine was taken away.
+    LOST = "lost"  # Gone, and the target cannot say why.
+    OUT_OF_MEMORY = "out-of-memory"
+    CANNOT_START = "cannot-start"  # A bad image or command: trying again will not help.
+
+
+@dataclass(frozen=True, kw_only=True)
+class HostStatus:
+    state: HostState
+    exit_code: int | None = None  # 128 + N after signal N.
+    trouble: Trouble | None = None
+    detail: str = ""  # The target's own words: why it waits, or why it ended.
+    where: str = ""  # The pod, VM or process.
+    started_at: float | None = None
+    ended_at: float | None = None
+
+
+class GangState(StrEnum):
+    ABSENT = "absent"  # Never created, or deleted.
+    QUEUED = "queued"  # Waiting for admission, for the first time or after an eviction. Hosts are ignored.
+    ADMITTED = "admitted"
+
+
+@dataclass(frozen=True, kw_only=True)
+class GangStatus:
+    state: GangState
+    since: float = 0.0  # Unix time at which the gang last entered this state.
+    detail: str = ""  # Why it waits, in the queue's or scheduler's own words.
+    hosts: Sequence[HostStatus] = field(default_factory=tuple)  # When admitted: one for each host, in order.
+
+
+class LogLine(NamedTuple):
+    time: float  # Unix time at which the host wrote it.
+    text: str  # Without its line end.
+
+
+class Target(Protocol):
+    """Built from the spec, without touching the network. Any step may call any method, at any time, twice.
+
+    Methods retry transient errors themselves, and raise MeshmarkError for the rest.
+    """
+
+    poll_s: float  # How long to sleep between looks.
+    settle_s: float  # How long it may take to learn that a host was lost, after its peers have noticed.
+
+    def manifests(self, gang: Gang) -> list[dict[str, Any]]:
+        """What `start` would send. A pure function of the spec and the gang."""
+
+    def check(self, gang: Gang) -> list[Finding]:
+        """Everything that bears on whether this gang can run, all at once."""
+
+    def start(self, gang: Gang) -> None:
+        """Creates the gang, or adopts it if it exists. Does not wait for hosts."""
+
+    def observe(self, gang: Gang) -> GangStatus:
+        """One look, in a number of calls that does not grow with the hosts."""
+
+    def read_log(self, gang: Gang, host: int, cursor: str) -> tuple[list[LogLine], str]:
+        """Whole lines after `cursor` ("" is the start), and the cursor after them, which any process may use.
+
+        May return only some of them. No lines means that there are no more for now, or that the log is gone.
+        """
+
+    def stop(self, gang: Gang) -> None:
+        """Deletes the gang and all that it owns, and returns once no host runs."""
+
+    def remove_expired(self, now: float) -> list[str]:
+        """Deletes the gangs of any run that are past their expiry, and returns their names."""
+
+
+def open_target(spec: "Spec") -> Target:
+    target: Target = pkgutil.resolve_name(spec.target.implementation)(spec)
+    return target

@@ -1,0 +1,43 @@
+"""Reading text as people save it, and writing it for people."""
+
+import codecs
+import difflib
+from collections.abc import Iterable
+
+from components.errors import BadInputError
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def decode_text(data: bytes, source: str) -> str:
+    """Text with LF line ends, from UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
+    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
+    if encoding == "utf-8-sig" and b"\0" in data[:2]:
+        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise BadInputError(f"{source}, line {line}: this is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def near_match(word: str, choices: Iterable[str]) -> str:
+    """A sentence that suggests the closest choice, with a space before it, or nothing."""
+    matches = difflib.get_close_matches(word.lower()[:200], list(choices), n=1)
+    return f" Did you mean {matches[0]}?" if matches else ""
+
+
+def name_hosts(hosts: Iterable[int], most: int = 8) -> str:
+    """`host 3`, `hosts 1 and 2`, or the first few of many."""
+    numbers = [str(host) for host in sorted(hosts)]
+    if len(numbers) == 1:
+        return f"host {numbers[0]}"
+    if len(numbers) > most:
+        return f"hosts {', '.join(numbers[:most])} and {len(numbers) - most} more"
+    return f"hosts {', '.join(numbers[:-1])} and {numbers[-1]}"

@@ -1,0 +1,1 @@
+"""What the hosts run, and how their logs are read."""

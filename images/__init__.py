@@ -1,0 +1,1 @@
+"""Dockerfiles and pinned requirements, shipped as package data."""

@@ -1,0 +1,1 @@
+"""What a user runs: the DAG, its compiler, the engines and the command line."""

@@ -1,0 +1,48 @@
+"""The entry point of the `meshmark` command."""
+
+import importlib
+import pkgutil
+import sys
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+
+from components.errors import MeshmarkError
+from pipelines.cli import commands
+from pipelines.cli.common import print_json
+from trainer import __version__
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"meshmark {__version__}")
+        raise typer.Exit
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
+
+    @app.callback()
+    def meshmark(
+        _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
+    ) -> None:
+        """Does multi-host JAX training still work on your accelerators, and is it as fast as it was?"""
+
+    for module in pkgutil.iter_modules(commands.__path__):
+        app.add_typer(importlib.import_module(f"{commands.__name__}.{module.name}").commands)
+    return app
+
+
+def without_tracebacks(app: Callable[[], object]) -> None:
+    try:
+        app()
+    except MeshmarkError as error:
+        print(f"meshmark: {error}", file=sys.stderr)
+        if "--json" in sys.argv:
+            print_json({"error": str(error)})
+        sys.exit(error.exit_code)
+
+
+def main() -> None:
+    without_tracebacks(build_app())

@@ -1,0 +1,1 @@
+"""The places where the compiled pipeline can run."""

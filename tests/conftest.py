@@ -1,0 +1,23 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+# Before any client is imported: nothing may probe a metadata server or send telemetry.
+os.environ.update(
+    NO_GCE_CHECK="True",
+    GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false",
+    AWS_EC2_METADATA_DISABLED="true",
+    TPU_SKIP_MDS_QUERY="1",
+    RAY_USAGE_STATS_ENABLED="0",
+    JAX_PLATFORMS="cpu",
+)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _own_working_directory(tmp_path, monkeypatch):
+    """Keeps the developer's site file and results out of every test."""
+    monkeypatch.chdir(tmp_path)

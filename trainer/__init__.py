@@ -1,0 +1,3 @@
+"""The program that runs on each host."""
+
+__version__ = "0.1.0"
