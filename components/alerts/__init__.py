@@ -1,0 +1,1 @@
+"""Telling people when a benchmark needs their attention."""

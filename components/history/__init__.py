@@ -1,0 +1,1 @@
+"""Past results, and the gate that judges a run against them."""

@@ -1,0 +1,1 @@
+"""Results as HTML, Markdown, JUnit XML and tables."""
