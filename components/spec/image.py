@@ -1,8 +1,151 @@
 """The spec's `image` section."""
 
-from components.spec.base import Section
+import re
+from pathlib import PurePosixPath
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from components.images.reference import Reference
+from components.spec.base import (
+    AnyCase,
+    Count,
+    Duration,
+    ProcessText,
+    SecretReference,
+    SecretValueError,
+    Section,
+    VariableName,
+)
+
+SourceKind = Literal["disk", "bucket", "git"]
+BuildMachine = Literal["e2-medium", "e2-standard-2", "e2-highcpu-8", "e2-highcpu-32"]
+
+
+def source_kind(source: str) -> SourceKind:
+    if source.startswith(("gs://", "s3://")):
+        return "bucket"
+    return "git" if re.match(r"(https?|ssh|git|file)://|\w[\w.-]*@[\w.-]+:", source) else "disk"
+
+
+def _without_password(text: str) -> str:
+    if re.search(r"https?://[^/\s]*@|://[^/\s]*:[^/\s]*@", text):
+        raise SecretValueError(
+            "the address holds a user name or password, which would be stored with the result. Remove it. "
+            "A private repository's token goes in image.git_token"
+        )
+    return text
+
+
+def _reference(text: str) -> str:
+    Reference.parse(text)
+    return text.strip()
+
+
+def _registry(text: str) -> str:
+    text = text.strip().removeprefix("https://").rstrip("/")
+    host = text.removeprefix("http://").partition("/")[0]
+    if Reference.parse(f"{text.removeprefix('http://')}/image").registry != host:
+        raise ValueError("expected a registry's host and an optional path, such as registry.example.com/team")
+    return text
+
+
+def _source(text: str) -> str:
+    if not text.strip() or "\0" in text or ("://" in text and source_kind(text) == "disk"):
+        raise ValueError("expected a directory, an archive on disk or at gs:// or s3://, or a git URL")
+    return text
+
+
+def _inside_source(path: str) -> str:
+    pure = PurePosixPath(path)
+    if not pure.parts or pure.is_absolute() or ".." in pure.parts or "\0" in path:
+        raise ValueError("expected a path inside image.source and relative to it, such as docker/Dockerfile")
+    return str(pure)
+
+
+def _matching(pattern: str, expected: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"expected {expected}")
+        return text
+
+    return AfterValidator(check)
+
+
+Address = Annotated[str, AfterValidator(_without_password)]
+ImageName = Annotated[Address, AfterValidator(_reference)]
+_JAX_VERSION = _matching(r"nightly|\d+\.\d+\.\d+[a-z0-9.]*", "a version such as 0.10.2, or nightly")
+_REVISION = _matching(r"[^-+\s:\0][^\s:~^?*\[\\\0]*", "a branch, a tag or a full commit id")
 
 
 class ImageSection(Section):
-    ref: str | None = None
-    """An image that exists already. Nothing is built."""
+    ref: ImageName | None = None
+    """An image that exists already. Nothing is built, whatever the other keys say."""
+    source: Annotated[Address, AfterValidator(_source)] | None = None
+    """What to build from: a directory, an archive on disk or in a bucket, or a git URL. By default, the trainer."""
+    revision: Annotated[str, _REVISION] | None = None
+    """For a git URL: the branch, tag or commit. By default the repository's default branch."""
+    git_token: SecretReference | None = None
+    """For a private https git URL: a reference to an access token."""
+    dockerfile: Annotated[str, AfterValidator(_inside_source)] | None = None
+    """The Dockerfile, relative to `source`. By default `Dockerfile`, unless `base` is set."""
+    target: Annotated[str, _matching(r"[A-Za-z][\w.-]*", "the name of a stage in the Dockerfile")] | None = None
+    """The Dockerfile's stage to build. By default the last."""
+    args: dict[VariableName, Annotated[ProcessText, AfterValidator(_without_password)]] = Field(default_factory=dict)
+    """Build arguments. They are stored with the result."""
+    base: ImageName | None = None
+    """The image under the built-in trainer; or, with `source`, the image that the source is laid over."""
+    jax: Annotated[str, AnyCase, _JAX_VERSION] | None = None
+    """For the built-in trainer: a JAX version or `nightly`. By default the base image's, or else the pinned one."""
+    jax_index: Annotated[Address, _matching(r"https?://\S+", "the URL of a package index")] | None = None
+    """The package index that holds `jax`. `nightly` needs it."""
+    refresh: Duration | None = None
+    """Rebuild from scratch once in each such period, for a Dockerfile that installs unpinned packages."""
+    max_source_mb: Count = 256
+    """The largest source, in millions of bytes before compression."""
+    builder: Annotated[Literal["cloud-build", "local", "docker", "podman", "buildah"], AnyCase] = "cloud-build"
+    """What builds. `local` is the first of docker, podman and buildah that works on the step's machine."""
+    registry: Annotated[Address, AfterValidator(_registry)] | None = None
+    """Where built images go: HOST/PATH, with http:// before it if it has no TLS. By default `cloud.repository`."""
+    staging: Annotated[str, _matching(r"gs://[a-z0-9][\w.-]+(/.*)?", "gs://BUCKET/PATH")] | None = None
+    """Where Cloud Build fetches the context. By default `results`, if that is in Cloud Storage."""
+    machine_type: Annotated[BuildMachine, AnyCase] | None = None
+    """Cloud Build's machine. By default the service chooses."""
+    timeout: Duration = 3600.0
+    """The longest that a build may work."""
+
+    @property
+    def form(self) -> Literal["existing", "trainer", "dockerfile", "overlay"]:
+        if self.ref:
+            return "existing"
+        if self.dockerfile or (self.source and not self.base):
+            return "dockerfile"
+        return "overlay" if self.source else "trainer"
+
+    @property
+    def source_location(self) -> str | None:
+        """Where the user's source is, if it is built."""
+        return (self.source or ".") if self.form in ("dockerfile", "overlay") else None
+
+    @property
+    def dockerfile_path(self) -> str | None:
+        return (self.dockerfile or "Dockerfile") if self.form == "dockerfile" else None
+
+    @model_validator(mode="after")
+    def _keys_agree(self) -> Self:
+        if self.ref:
+            return self
+        if self.dockerfile and self.base:
+            raise ValueError("image.dockerfile names its own base. Drop image.base, or pass it in image.args")
+        if self.target and self.form != "dockerfile":
+            raise ValueError("image.target is a stage of your own Dockerfile. Set image.dockerfile, or drop it")
+        if self.jax and self.form != "trainer":
+            raise ValueError("image.jax applies to the built-in trainer only. Pass a version in image.args instead")
+        if self.jax == "nightly" and not self.jax_index:
+            raise ValueError(
+                "image.jax nightly needs image.jax_index: the URL after -i under "
+                "'JAX nightly installation' at https://docs.jax.dev/en/latest/installation.html"
+            )
+        if self.revision and source_kind(self.source or ".") != "git":
+            raise ValueError("image.revision needs a git URL in image.source. A local repository is file:///PATH")
+        return self

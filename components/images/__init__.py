@@ -1,0 +1,1 @@
+"""Container images: what to build, building it once, and naming it by digest."""

@@ -1,0 +1,70 @@
+"""What the pipeline's steps ask about images. The rest of this package loads only when there is one."""
+
+from typing import Any
+
+from components.images import naming
+from components.spec.image import source_kind
+from components.spec.model import Spec
+from components.store.blobs import Blobs
+from components.store.runs import Image, Run
+
+# Written to a run's folder before a build starts.
+BUILD_NOTE = "build.json"
+
+
+def needs_image(spec: Spec) -> bool:
+    return str(spec.target.kind) != "local"
+
+
+def local_source(spec: Spec) -> str | None:
+    """The directory or archive on this machine that the image is built from, if there is one."""
+    location = spec.image.source_location if needs_image(spec) else None
+    return location if location and source_kind(location) == "disk" else None
+
+
+def describe_image(spec: Spec) -> dict[str, Any]:
+    """For `meshmark plan`. `warnings` lists the settings that a build would miss."""
+    image = spec.image
+    if not needs_image(spec):
+        return {"ref": None, "form": "none"}
+    if image.form == "existing":
+        return {"ref": image.ref, "form": image.form}
+    missing = naming.missing_registry(spec) or naming.missing_for_builder(spec)
+    return {
+        "ref": str(naming.repository(spec, naming.image_name(spec)).tagged("not-built-yet")),
+        "form": image.form,
+        "builder": image.builder,
+        "source": image.source_location,
+        "warnings": [missing] if missing else [],
+    }
+
+
+def prepare_source(spec: Spec, blobs: Blobs) -> Spec:
+    """Uploads a local source to the store, and returns a spec that no longer depends on this machine's disk."""
+    if local_source(spec) is None:
+        return spec
+    from components.images.source import upload_source
+
+    return spec.model_copy(update={"image": spec.image.model_copy(update={"source": upload_source(spec, blobs)})})
+
+
+def obtain_image(run: Run) -> Image:
+    """The build-image step: the digest that hosts run, built unless the registry has it."""
+    if not needs_image(run.spec):
+        return Image()
+    # A retried step must not resolve a tag or a branch a second time.
+    if earlier := run.image():
+        return earlier
+    from components.images.obtain import obtain_workload_image
+    from components.images.watch import RunWatch
+
+    return obtain_workload_image(run.spec, RunWatch(run))
+
+
+def cancel_build(run: Run) -> None:
+    """Stops the run's build if it is still at work. Any process may call this, any number of times."""
+    if run.blobs.read(run.name(BUILD_NOTE)) is None or run.image():
+        return
+    from components.images.watch import cancel_noted_build
+
+    cancel_noted_build(run)
