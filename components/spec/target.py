@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 from components.spec.base import Section
+from components.spec.kubernetes import KubernetesSection
 
 if TYPE_CHECKING:
     from components.spec.model import Spec
@@ -22,4 +23,25 @@ class LocalTarget(Section):
             raise ValueError(f"hardware.hosts gives {hosts} hosts, and the local target runs up to {MAX_LOCAL_HOSTS}")
 
 
-AnyTarget = LocalTarget
+class JobTarget(KubernetesSection):
+    implementation: ClassVar[str] = "components.targets.kubernetes.target:KubernetesGangs"
+
+    kind: Literal["job"] = "job"
+    """An Indexed Job and a headless Service, on any Kubernetes."""
+
+    def check_against(self, spec: "Spec") -> None:
+        super().check_against(spec)
+        if spec.machines.platform == "tpu" and spec.machines.slices > 1:
+            raise ValueError(
+                f"hardware.slices is {spec.machines.slices}, and several TPU slices need target.kind jobset"
+            )
+
+
+class JobSetTarget(KubernetesSection):
+    implementation: ClassVar[str] = "components.targets.kubernetes.target:KubernetesGangs"
+
+    kind: Literal["jobset"] = "jobset"
+    """A JobSet with one Job for each slice."""
+
+
+AnyTarget = LocalTarget | JobTarget | JobSetTarget

@@ -1,0 +1,131 @@
+"""The keys that every target on Kubernetes shares: where the cluster is, and what the hosts' pods look like."""
+
+import re
+from typing import TYPE_CHECKING, Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from components.spec.base import AnyCase, Duration, FreeForm, OneOrMany, ProcessText, Section
+
+if TYPE_CHECKING:
+    from components.spec.model import Spec
+
+OWN_LABELS = ("meshmark/", "app.kubernetes.io/managed-by")
+_LABEL = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+_DNS_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
+_DNS_NAME = r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?"
+
+
+def _matching(pattern: str, expected: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"expected {expected}")
+        return text
+
+    return AfterValidator(check)
+
+
+DnsLabel = Annotated[str, _matching(_DNS_LABEL, "up to 63 lower-case letters, digits and inner hyphens")]
+ObjectName = Annotated[str, _matching(_DNS_NAME, "a Kubernetes name: lower-case letters, digits, inner - and .")]
+LabelKey = Annotated[str, _matching(f"({_DNS_NAME}/)?{_LABEL}", "a label's key, such as team or example.com/team")]
+LabelValue = Annotated[str, _matching(f"({_LABEL})?", "up to 63 letters, digits and inner - _ .")]
+Quantity = Annotated[str, _matching(r"\d{1,15}(\.\d{1,9})?([mkMGTP]|[KMGTP]i)?", "a quantity such as 4, 500m or 16Gi")]
+ClusterName = Annotated[
+    str,
+    _matching(
+        rf"(projects/[\w.:-]+/locations/[a-z0-9-]+/clusters/)?{_DNS_LABEL}",
+        "a GKE cluster's name, or projects/PROJECT/locations/LOCATION/clusters/NAME. "
+        "For a kubeconfig context, set target.context",
+    ),
+]
+
+
+class Volume(Section):
+    path: Annotated[str, _matching(r"/[^:\0]+", "an absolute path, such as /data")]
+    """Where the hosts see it."""
+    claim: ObjectName | None = None
+    """A PersistentVolumeClaim in the namespace."""
+    bucket: Annotated[str, _matching(r"(gs://)?[a-z0-9][a-z0-9._-]+/?", "a bucket's name, with no folder")] | None = (
+        None
+    )
+    """A Cloud Storage bucket, mounted by GKE's Cloud Storage FUSE driver."""
+    read_only: bool = False
+    """Whether the hosts may only read it."""
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.claim is None) == (self.bucket is None):
+            raise ValueError(f"target.volumes: {self.path} needs either claim or bucket")
+        return self
+
+
+class GpuDirect(Section):
+    enabled: bool = True
+    """Whether gangs of several whole A3 or A4 machines use TCPX, TCPXO or RDMA. Without it, they use plain TCP."""
+    networks: Annotated[tuple[ObjectName, ...], OneOrMany] = ()
+    """The cluster's Network objects, one for each GPU interface. By default vpc1 and up, or rdma-0 and up."""
+    image: str | None = None
+    """The sidecar's image, which must match the version of the cluster's NCCL installer."""
+    args: tuple[ProcessText, ...] | None = None
+    """The sidecar's arguments."""
+
+
+class KubernetesSection(Section):
+    cluster: ClusterName | None = None
+    """A GKE cluster, reached through the GKE API. Without it: the kubeconfig, or the cluster that a step runs in."""
+    location: DnsLabel | None = None
+    """The GKE cluster's zone or region. By default cloud.region."""
+    endpoint: Annotated[Literal["auto", "dns", "ip", "private-ip"], AnyCase] = "auto"
+    """Which of the GKE cluster's endpoints to use. `auto` takes the DNS endpoint if it is open."""
+    context: str | None = None
+    """A context of the kubeconfig. By default the current one."""
+    namespace: DnsLabel = "default"
+    """Where the hosts run."""
+    queue: DnsLabel | None = None
+    """A Kueue LocalQueue in that namespace."""
+    priority: DnsLabel | None = None
+    """A Kueue WorkloadPriorityClass."""
+    priority_class: ObjectName | None = None
+    """The pods' PriorityClass, such as xpk's `medium`."""
+    queued_provisioning: bool = False
+    """For capacity `flex-start`: whether the pool gets all its nodes at once, through Kueue."""
+    node_pool: DnsLabel | None = None
+    """The GKE node pool to run in. By default any that has the hardware."""
+    node_selector: dict[LabelKey, LabelValue] = Field(default_factory=dict)
+    """Further labels that the nodes must have."""
+    placement: Annotated[Literal["any", "spread", "pack"], AnyCase] = "any"
+    """For hosts smaller than a node: `spread` insists on a node for each, and `pack` prefers to share one."""
+    cpu: Quantity | None = None
+    """The cores that each host requests."""
+    memory: Quantity | None = None
+    """The memory that each host requests, and may not exceed."""
+    service_account: ObjectName | None = None
+    """The Kubernetes ServiceAccount of the hosts."""
+    pull_secrets: Annotated[tuple[ObjectName, ...], OneOrMany] = ()
+    """Secrets in the namespace that may pull the image."""
+    volumes: tuple[Volume, ...] = ()
+    """Storage for every host."""
+    labels: dict[LabelKey, LabelValue] = Field(default_factory=dict)
+    """Further labels for everything that is created."""
+    host_network: bool | None = None
+    """Whether pods use their node's network. By default only for several TPU slices, as Google recommends."""
+    gpudirect: GpuDirect = Field(default_factory=GpuDirect)
+    ttl: Duration = 3600.0
+    """How long a finished workload stays, if the pipeline is not there to delete it."""
+    patch: FreeForm = Field(default_factory=dict)
+    """Merged into the pod template, which has `metadata` and `spec`. The program's container is named `host`."""
+
+    def check_against(self, spec: "Spec") -> None:
+        if self.cluster and self.context:
+            raise ValueError("target.cluster and target.context both name a cluster. Keep one of them")
+        if self.priority and not self.queue:
+            raise ValueError("target.priority is Kueue's, and needs target.queue. For pods, set target.priority_class")
+        if self.queued_provisioning and not (self.queue and spec.hardware.capacity == "flex-start"):
+            raise ValueError("target.queued_provisioning needs target.queue and hardware.capacity=flex-start")
+        if self.node_pool and spec.machines.platform == "tpu" and spec.machines.slices > 1:
+            raise ValueError("target.node_pool names one pool, but each of hardware.slices needs its own. Remove it")
+        if taken := [key for key in self.labels if key.startswith(OWN_LABELS)]:
+            raise ValueError(f"target.labels has {taken[0]}, which meshmark sets itself. Remove it")
+        paths = [volume.path.rstrip("/") for volume in self.volumes]
+        if twice := [path for path in paths if paths.count(path) > 1]:
+            raise ValueError(f"target.volumes has {twice[0]} twice. Give each volume its own path")
