@@ -1,0 +1,154 @@
+"""Meeting the other hosts, and checking that the devices are the ones asked for."""
+
+import contextlib
+import math
+import os
+import platform
+import socket
+import time
+from importlib import import_module
+from typing import Any
+
+import jax
+import jaxlib
+
+from trainer import __version__
+from trainer.config import Config, TrainerError
+from trainer.records import Joined, Phase
+from trainer.reporter import Reporter
+
+
+def join(config: Config, reporter: Reporter) -> None:
+    reporter.enter(Phase.JOINING)
+    if config.platform == "cpu":
+        jax.config.update("jax_num_cpu_devices", config.devices_per_host)
+    if config.compilation_cache:
+        jax.config.update("jax_compilation_cache_dir", os.path.expanduser(config.compilation_cache))  # noqa: PTH111
+    hosts = int(os.environ.get("JAX_NUM_PROCESSES", "1"))
+    if hosts > 1:
+        _connect(config, reporter, hosts)
+    _check_devices(config, hosts)
+    reporter.summary.environment.update(_environment())
+    reporter.send(Joined(environment=reporter.summary.environment))
+
+
+def leave() -> None:
+    """Waits for every host, since the others abort if host 0 takes the coordinator away from under them."""
+    jax.distributed.shutdown()
+
+
+def barrier(name: str, timeout_s: float = 3600.0) -> None:
+    """Waits for every host, without using the devices. Each name serves once."""
+    if jax.process_count() > 1:
+        _coordinator_client().wait_at_barrier(name, int(timeout_s * 1000))
+
+
+def _coordinator_client() -> Any:
+    return import_module("jax._src.distributed").global_state.client
+
+
+def _connect(config: Config, reporter: Reporter, hosts: int) -> None:
+    address, host = os.environ["JAX_COORDINATOR_ADDRESS"], int(os.environ["JAX_PROCESS_ID"])
+    name, _, port = address.rpartition(":")
+    name = name.strip("[]")
+    # gRPC would send the hosts' own traffic to a proxy. It reads this variable first, and other clients ignore it.
+    bypassed = os.environ.get("no_grpc_proxy") or os.environ.get("no_proxy")  # noqa: SIM112
+    os.environ["no_grpc_proxy"] = f"{bypassed},{name}" if bypassed else name  # noqa: SIM112
+    jax.config.update("jax_check_proxy_envs", False)
+    jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM.
+    # Supervision enforces the limits, and can name the host at fault. These waits are only for when it has gone.
+    patience_s = math.ceil(config.start_s * 1.1) + 5
+    own_address = _await_coordinator(name, int(port), listening=host != 0, patience_s=patience_s, reporter=reporter)
+    jax.distributed.initialize(
+        address,
+        hosts,
+        host,
+        cluster_detection_method="deactivate",
+        initialization_timeout=patience_s,
+        heartbeat_timeout_seconds=math.ceil(config.stall_s) + 100,
+    )
+    if config.platform == "cpu":
+        _bind_gloo(own_address)
+
+
+def _await_coordinator(name: str, port: int, *, listening: bool, patience_s: float, reporter: Reporter) -> str:
+    """Waits until the name resolves, and answers if it should. Returns this host's address on the route to it.
+
+    gRPC would retry too, but backs off for up to two minutes, and remembers a failed look-up.
+    """
+    began = time.monotonic()
+    next_remark = 5.0
+    while True:
+        try:
+            return _route_to(name, port, socket.SOCK_STREAM if listening else socket.SOCK_DGRAM)
+        except OSError as error:
+            waited = time.monotonic() - began
+            if waited > patience_s:
+                raise TrainerError(f"Host 0 did not answer at {name}:{port} within limits.start: {error}") from None
+            if waited > next_remark:
+                reporter.say(f"Waiting for host 0 at {name}:{port}: {error}")
+                next_remark *= 2
+            time.sleep(min(1.0, 0.02 + waited / 20))
+
+
+def _route_to(name: str, port: int, kind: socket.SocketKind) -> str:
+    failure = OSError("it has no address")
+    # IPv4 first, so that hosts with both families all pick the same one.
+    for family, _, _, _, address in sorted(socket.getaddrinfo(name, port, type=kind), key=lambda found: found[0]):
+        try:
+            with socket.socket(family, kind) as link:
+                link.settimeout(5)
+                link.connect(address)
+                if link.getsockname() != link.getpeername():  # TCP can connect a free local port to itself.
+                    return str(link.getsockname()[0])
+        except OSError as error:
+            failure = error
+    raise failure
+
+
+def _bind_gloo(address: str) -> None:
+    """Left alone, Gloo listens on whatever the host's name resolves to, which may be nothing, or not reachable."""
+    bridge = import_module("jax._src.xla_bridge")
+    collectives = import_module("jaxlib._jax").make_gloo_tcp_collectives(_coordinator_client(), hostname=address)
+    bridge.register_backend_factory("cpu", lambda: bridge.make_cpu_client(collectives), priority=0, fail_quietly=False)
+
+
+def _check_devices(config: Config, hosts: int) -> None:
+    wanted = f"The spec asks for {config.devices_per_host} {config.platform.upper()} device(s) on each host"
+    advice = "Check that the image has JAX for this accelerator, and that the host has its driver."
+    try:
+        local = jax.local_devices()
+    except (RuntimeError, AssertionError) as error:  # JAX asserts when it skips every platform that it was given.
+        if config.platform == "cpu":
+            raise
+        raise TrainerError(f"{wanted}, but JAX finds none. {advice} {error}".strip()) from None
+    if local[0].platform != config.platform:
+        raise TrainerError(f"{wanted}, but JAX sees only {local[0].platform.upper()} devices. {advice}")
+    if len(local) != config.devices_per_host:
+        raise TrainerError(f"{wanted}, but JAX sees {len(local)}. Check hardware.devices_per_host and the machine.")
+    if jax.device_count() != hosts * config.devices_per_host:
+        raise TrainerError(f"{wanted}, but the {hosts} hosts together have {jax.device_count()}.")
+
+
+def _environment() -> dict[str, Any]:
+    device = jax.local_devices()[0]
+    facts = {
+        "trainer": __version__,
+        "python": platform.python_version(),
+        "jax": jax.__version__,
+        "jaxlib": jaxlib.__version__,
+        "platform": device.platform,
+        "device_kind": device.device_kind,
+        "runtime": " ".join(device.client.platform_version.split()),
+        "driver": _first_line("/proc/driver/nvidia/version", "NVRM version"),
+        "processor": _first_line("/proc/cpuinfo", "model name"),
+        "xla_flags": os.environ.get("XLA_FLAGS"),
+        "libtpu_flags": os.environ.get("LIBTPU_INIT_ARGS"),
+    }
+    return {key: value for key, value in facts.items() if value}
+
+
+def _first_line(path: str, label: str) -> str | None:
+    with contextlib.suppress(OSError), open(path, errors="replace") as lines:  # noqa: PTH123
+        return next((line.partition(":")[2].strip() for line in lines if line.startswith(label)), None)
+    return None
