@@ -2,10 +2,13 @@
 
 import codecs
 import difflib
+import re
 from collections.abc import Iterable
 
 from components.errors import BadInputError
 
+_ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -41,3 +44,13 @@ def name_hosts(hosts: Iterable[int], most: int = 8) -> str:
     if len(numbers) > most:
         return f"hosts {', '.join(numbers[:most])} and {len(numbers) - most} more"
     return f"hosts {', '.join(numbers[:-1])} and {numbers[-1]}"
+
+
+def printable(text: str) -> str:
+    """A host's line as a terminal would leave it, without the escapes that could drive the reader's terminal."""
+    redrawn = [part for part in without_colours(text).split("\r") if part]
+    return _CONTROLS.sub("\ufffd", redrawn[-1]) if redrawn else ""
+
+
+def without_colours(text: str) -> str:
+    return _ESCAPES.sub("", text) if "\x1b" in text else text

@@ -38,8 +38,7 @@ class Folder:
 
     def children(self, folder: str) -> list[str]:
         with self._explained("list", folder), suppress(FileNotFoundError, NotADirectoryError):
-            with os.scandir(self._root / folder) as entries:
-                return sorted(entry.name for entry in entries if not entry.name.startswith(_PARTIAL))
+            return sorted(path.name for path in (self._root / folder).iterdir() if not path.name.startswith(_PARTIAL))
         return []
 
     def remove(self, name: str) -> None:

@@ -39,6 +39,10 @@ class Image(Stored):
     environment: dict[str, Any] = Field(default_factory=dict)  # For the result: the commit, for instance.
 
 
+class Readiness(Stored):
+    warnings: list[str]
+
+
 def checked_run_id(run_id: str) -> str:
     if "{{" in run_id:
         raise BadInputError(f"The run id {run_id!r} is a placeholder that the engine did not fill in. Give a run_id.")
@@ -68,11 +72,9 @@ class Run:
         if len(matches) == 1 or (matches and text == "latest"):
             return max(matches, key=lambda run: run.opening.at)
         if matches:
-            raise BadInputError(
-                f"{len(matches)} runs start with {text}, such as {matches[-1].id}. Give more of the id."
-            )
+            raise BadInputError(f"{len(matches)} runs start with {text}, such as {matches[-1].id}. Give more.")
         raise BadInputError(
-            f"There is no run {text} in {blobs.uri()}.{near_match(text, ids[-1000:])} Name another store with --results."
+            f"There is no run {text} in {blobs.uri()}.{near_match(text, ids[-1000:])} --results names a store."
         )
 
     @classmethod
@@ -92,6 +94,10 @@ class Run:
 
     def mark_closed(self) -> None:
         self.blobs.remove(f"open/{self.id}")
+
+    def is_closed(self) -> bool:
+        """Whether the result and its reports are all stored."""
+        return self.blobs.read(f"open/{self.id}") is None
 
     def exists(self) -> bool:
         return self.blobs.read(self.name("run.json")) is not None
@@ -134,6 +140,10 @@ class Run:
 
     def image(self) -> Image | None:
         return self.read("image.json", Image)
+
+    def warnings(self) -> list[str]:
+        readiness = self.read("readiness.json", Readiness)
+        return readiness.warnings if readiness else []
 
     def result(self) -> Result | None:
         return self.read("result.json", Result)

@@ -72,6 +72,7 @@ class Trouble(StrEnum):
 
     PREEMPTED = "preempted"  # Evicted, or its machine was taken away.
     LOST = "lost"  # Gone, and the target cannot say why.
+    STOPPED = "stopped"  # The target ended it because another host had failed.
     OUT_OF_MEMORY = "out-of-memory"
     CANNOT_START = "cannot-start"  # A bad image or command: trying again will not help.
 

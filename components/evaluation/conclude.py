@@ -1,0 +1,59 @@
+"""Storing a run's one result, with its reports. Any number of steps may try, and all get the same result."""
+
+import traceback
+
+from components.evaluation.measure import measure, unmeasured
+from components.evaluation.series import Series
+from components.history.index import record
+from components.history.verdict import judge
+from components.outcome import Outcome
+from components.store.result import Result
+from components.store.runs import Run
+
+
+def conclude(run: Run) -> Result:
+    """For a run whose gang is gone."""
+    result, series = run.result(), None
+    if result is None:
+        mine, series = _judged(run)
+        if run.blobs.create(run.name("result.json"), mine.model_dump_json(indent=1).encode()):
+            _publish(run, mine, series)
+            from components.alerts.notify import notify
+
+            notify(mine, run.spec, run.blobs)
+            return mine
+        result = run.result() or mine
+    if not run.is_closed():  # Whoever stored the result has not finished, and may have died.
+        _publish(run, result, series or _judged(run)[1])
+    return result
+
+
+def _judged(run: Run) -> tuple[Result, Series]:
+    try:
+        result, series = measure(run)
+        return judge(result, run.spec, run.blobs), series
+    except Exception as error:  # Whatever went wrong, the run must still end in a result.
+        traceback.print_exc()
+        result = unmeasured(run)
+        problem = f"The run could not be evaluated: {error}"
+        if result.outcome is Outcome.PASSED:
+            return result.model_copy(update={"outcome": Outcome.INVALID, "reason": problem}), Series()
+        return result.model_copy(update={"notes": [problem]}), Series()
+
+
+def _publish(run: Run, result: Result, series: Series) -> None:
+    from components.reports.junit import render_junit
+    from components.reports.markdown import render_markdown
+    from components.reports.run import render_html
+
+    record(run.blobs, result)
+    for name, text in (
+        ("report.html", render_html(result, series)),
+        ("summary.md", render_markdown(result)),
+        ("junit.xml", render_junit(result)),
+    ):
+        run.blobs.write(run.name(name), text.encode(errors="replace"))
+    finished = result.outcome in (Outcome.PASSED, Outcome.REGRESSED)
+    if finished and not getattr(run.spec.workload, "keep_checkpoints", True):
+        run.blobs.remove(run.name("checkpoints"))
+    run.mark_closed()

@@ -1,0 +1,83 @@
+"""Stored logs, read back as the lives of each host's processes."""
+
+import math
+from array import array
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from components.targets.base import LogLine
+from components.workloads.base import Workload
+from trainer.records import Joined, Measured, Record, Span, Started, Step, Summary
+
+
+def _numbers() -> "array[float]":
+    return array("d")
+
+
+@dataclass
+class Life:
+    """One process on one host. Its steps are columns, since a large run has millions."""
+
+    attempt: int
+    started_at: float | None = None
+    steps: "array[int]" = field(default_factory=lambda: array("q"))
+    ended_at: "array[float]" = field(default_factory=_numbers)
+    seconds: "array[float]" = field(default_factory=_numbers)
+    own_seconds: "array[float]" = field(default_factory=_numbers)
+    loss: "array[float]" = field(default_factory=_numbers)  # NaN where none was reported.
+    first_bad_loss: int | None = None  # The first step whose loss was not finite.
+    spans: list[Span] = field(default_factory=list)
+    metrics: dict[str, float] = field(default_factory=dict)
+    environment: dict[str, Any] = field(default_factory=dict)
+    summary: Summary | None = None
+    missing: int = 0  # Records that were numbered but never arrived.
+    last_number: int = -1
+
+    def add(self, record: Record) -> None:
+        if record.n >= 0:
+            self.missing += max(0, record.n - self.last_number - 1)
+            self.last_number = record.n
+        if isinstance(record, Step):
+            self._add_step(record)
+        elif isinstance(record, Span):
+            self.spans.append(record)
+        elif isinstance(record, Started):
+            self.started_at = record.process_started_at
+        elif isinstance(record, Joined):
+            self.environment |= record.environment
+        elif isinstance(record, Measured | Summary):
+            self.metrics |= record.metrics
+            self.environment |= record.environment
+            self.summary = record if isinstance(record, Summary) else self.summary
+
+    def _add_step(self, step: Step) -> None:
+        self.steps.append(step.step)
+        self.ended_at.append(step.t)
+        self.seconds.append(step.seconds)
+        self.own_seconds.append(math.nan if step.own_seconds is None else step.own_seconds)
+        self.loss.append(math.nan if step.loss is None else step.loss)
+        if step.loss is not None and self.first_bad_loss is None and not math.isfinite(step.loss):
+            self.first_bad_loss = step.step
+
+    def is_over_before(self, record: Record) -> bool:
+        """Whether the record is from a later process: a queue can evict and re-admit a gang within one attempt."""
+        if record.n >= 0:
+            return record.n <= self.last_number
+        return isinstance(record, Step) and bool(self.steps) and record.step < self.steps[-1]
+
+
+def read_lives(lines: Iterable[LogLine], workload: Workload, attempt: int, started_at: float | None) -> list[Life]:
+    """At least one life. `started_at` is the target's time for the last of them, for programs that give none."""
+    lives = [Life(attempt)]
+    for line in lines:
+        if (record := workload.parse(line)) is None:
+            continue
+        life = lives[-1]
+        if life.is_over_before(record):
+            lives.append(life := Life(attempt))
+        elif record.n < 0 and isinstance(record, Step) and life.steps and record.step == life.steps[-1]:
+            continue  # A program whose logging prints each line twice.
+        life.add(record)
+    lives[-1].started_at = lives[-1].started_at or started_at
+    return lives

@@ -1,0 +1,81 @@
+"""Whether the measurements of a gang that exited 0 can be trusted."""
+
+from collections.abc import Mapping, Sequence
+
+from components.evaluation.lives import Life
+from components.evaluation.metrics import MIN_MEASURED_STEPS, Hosts, step_time
+from components.evaluation.series import Series
+from components.text import name_hosts
+from components.workloads.base import Expectations
+
+
+def why_invalid(hosts: Hosts, series: Series, expected: Expectations, metrics: Mapping[str, float]) -> str | None:
+    for host, lives in enumerate(hosts):
+        if (step := lives[-1].first_bad_loss) is not None:
+            return (
+                f"The loss was not finite at step {step} on host {host}. Lower the learning rate, or check the dtype."
+            )
+    if short := _stopped_short(hosts, series, expected):
+        return short
+    seconds, count = step_time(hosts, series)
+    if expected.reports_steps and count < MIN_MEASURED_STEPS:
+        fix = "Raise workload.steps." if series.steps else "Check workload.parser against `meshmark logs`."
+        return (
+            f"Only {count} steps were measured after {expected.warmup_steps} of warm-up, "
+            f"and a step time needs {MIN_MEASURED_STEPS}. {fix}"
+        )
+    if expected.reports_steps and not seconds:
+        return "The steps took no time, so the program's timer is wrong."
+    if metrics.get("mfu", 0) > 1:
+        return (
+            f"MFU is {metrics['mfu']:.2f}, which is above 1: the timer, the FLOP count or the hardware's name is wrong."
+        )
+    return None
+
+
+def last_step(lives: Sequence[Life]) -> int:
+    if lives and lives[-1].summary:
+        return lives[-1].summary.last_step
+    return next((life.steps[-1] for life in reversed(lives) if life.steps), 0)
+
+
+def _stopped_short(hosts: Hosts, series: Series, expected: Expectations) -> str | None:
+    if expected.speaks_records:
+        # Collectives need every host, so one summary vouches for a host whose log has lost its own.
+        summaries = {host: lives[-1].summary for host, lives in enumerate(hosts) if lives[-1].summary}
+        short = [host for host, summary in summaries.items() if summary.last_step < (expected.steps or 0)]
+        if not summaries:
+            return "Every host exited 0, but none reported that it had finished. Check what the image runs."
+    else:
+        reporting = range(1 if expected.only_host_0 else len(hosts))
+        counts_from_0 = bool(series.steps) and series.steps[0] == 0
+        goal = (expected.steps or 0) - counts_from_0
+        short = [host for host in reporting if expected.steps and not _reached(hosts[host], goal)]
+    if not short:
+        return None
+    reached = f"after step {last_step(hosts[short[0]])} of {expected.steps}"
+    if not expected.speaks_records and not any(life.steps for life in hosts[short[0]]):
+        hint = (
+            "If only host 0 prints steps, set workload.reporting=host-0." if series.steps else "Check workload.parser."
+        )
+        return f"{name_hosts(short).capitalize()} exited 0 and reported no step. {hint}"
+    return f"{name_hosts(short).capitalize()} exited 0 {reached}."
+
+
+def _reached(lives: Sequence[Life], goal: int) -> bool:
+    """Whether no further report was due: some programs report only every so many steps."""
+    steps = next((life.steps for life in reversed(lives) if life.steps), None)
+    if steps is None:
+        return False
+    strides = [later - earlier for earlier, later in zip(steps[-4:], steps[-4:][1:], strict=False)]
+    return steps[-1] + min(strides, default=1) > goal
+
+
+def log_gaps(hosts: Hosts, expected: Expectations, *, finished: bool) -> list[str]:
+    """A note, if records were lost between the hosts and the store."""
+    gaps = [
+        host
+        for host, lives in enumerate(hosts)
+        if any(life.missing for life in lives) or (finished and expected.speaks_records and not lives[-1].summary)
+    ]
+    return [f"Part of the log of {name_hosts(gaps)} was rotated or deleted before it was stored."] if gaps else []

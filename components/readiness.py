@@ -1,0 +1,71 @@
+"""Everything that can be known to stop a run before its hosts start."""
+
+import os
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from components.errors import MeshmarkError
+from components.images.step import describe_image
+from components.secrets import resolve_secret
+from components.spec.model import Spec
+from components.store.blobs import StoreError, is_remote, open_blobs
+from components.supervision.gangs import expiry, make_gang
+from components.targets.base import Finding, Gang, Level, Target
+from components.workloads.base import open_workload
+
+
+def prospective_gang(spec: Spec, run_id: str) -> Gang:
+    """The first gang as it would be, before its image is built."""
+    image = describe_image(spec)["ref"]
+    return make_gang(spec, run_id=run_id, attempt=0, image=image, expires_at=expiry(spec, now=time.time()))
+
+
+def check_readiness(spec: Spec, target: Target, gang: Gang) -> list[Finding]:
+    findings = [_results(spec.results), *_secrets(spec), *open_workload(spec).check()]
+    try:
+        return findings + target.check(gang)
+    except MeshmarkError as error:
+        return [*findings, Finding(Level.NEVER, "target", str(error))]
+
+
+def obstacles(findings: Sequence[Finding]) -> list[Finding]:
+    """What keeps the run from starting, the hopeless first."""
+    return [finding for level in (Level.NEVER, Level.NOT_YET) for finding in findings if finding.level is level]
+
+
+def in_words(finding: Finding) -> str:
+    return f"{finding.subject}: {finding.message}" + (f" Fix: {finding.fix}" if finding.fix else "")
+
+
+def _results(location: str) -> Finding:
+    if is_remote(location):
+        blobs, probe = open_blobs(location), f".probe-{os.urandom(8).hex()}"
+        try:
+            blobs.create(probe, b"")
+            blobs.remove(probe)
+        except StoreError as error:
+            return Finding(Level.NEVER, "results", str(error))
+        return Finding(Level.OK, "results", f"{location} is writable.")
+    # Checking must not create the folder, so ask the nearest one that exists.
+    nearest = next(path for path in (Path(location), *Path(location).parents) if os.access(path, os.F_OK))
+    fix = "Set results= to a folder that you can write."
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        return Finding(Level.NEVER, "results", f"{nearest} is not a writable folder.", fix)
+    space = os.statvfs(nearest)
+    free_mib = space.f_bavail * space.f_frsize / 2**20
+    level = Level.OK if free_mib >= 100 else Level.WARNING if free_mib >= 1 else Level.NEVER
+    fix = "" if level is Level.OK else "Free some space, or set results= to another place."
+    return Finding(level, "results", f"{location} is writable, with {free_mib:,.0f} MiB free.", fix)
+
+
+def _secrets(spec: Spec) -> list[Finding]:
+    """A pod can be given a Kubernetes Secret that this step may not read, so those are left to the target."""
+    findings = []
+    for reference in spec.secrets.values():
+        try:
+            if spec.target.kind == "local" or not reference.startswith("k8s:"):
+                resolve_secret(reference, spec)
+        except MeshmarkError as error:
+            findings.append(Finding(Level.NEVER, "secrets", str(error)))
+    return findings

@@ -1,0 +1,47 @@
+"""The steps that store a result: `evaluate`, and the exit task `clean-up`."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from components.outcome import Outcome
+from components.progress import Announcer
+from components.steps.guard import plain_errors, step_of
+from components.store.runs import Run
+
+
+def evaluate(run_parameter: str, log_metric: Callable[[str, float], None], summary: str, report: str) -> str:
+    """Stores the result, fills the artifacts at the paths given, and returns the outcome."""
+    from components.evaluation.conclude import conclude
+
+    with step_of(run_parameter, "evaluate") as run:
+        Announcer(run).say("evaluate")
+        result = conclude(run)
+        for name, value in result.metrics.items():
+            log_metric(name, value)
+        _copy(run, "summary.md", summary)
+        _copy(run, "report.html", report)
+        print(f"{result.outcome}: {result.reason}")
+        return str(result.outcome)
+
+
+def clean_up(spec: str, overrides: str, site: str, run_id: str, engine_run_id: str, state: str, report: str) -> None:
+    """`state` is the engine's word for how the pipeline went. It is heard only where the store has nothing to say."""
+    from components.steps.plan import planned_run
+
+    with plain_errors():
+        run = planned_run(spec, overrides, site, run_id, engine_run_id)
+        if run is None:
+            Path(report).write_text("<p>No run was started. The plan step's log says why.</p>")
+            return
+        if not run.is_closed():
+            from components.supervision.closing import close_run
+
+            if state.upper().startswith("CANCEL"):
+                close_run(run, Outcome.CANCELLED, "The pipeline was cancelled.")
+            else:
+                close_run(run, Outcome.UNAVAILABLE, "A step of the pipeline was killed before it could say why.")
+        _copy(run, "report.html", report)
+
+
+def _copy(run: Run, part: str, destination: str) -> None:
+    Path(destination).write_bytes(run.blobs.read(run.name(part)) or b"")

@@ -1,0 +1,58 @@
+"""What every step does when it fails or is terminated."""
+
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from types import FrameType
+
+from components.errors import CancelledError, MeshmarkError
+from components.outcome import Outcome
+from components.steps.parameters import decode
+from components.store.blobs import StoreError
+from components.store.runs import Run
+
+# The local engine finds a step's last words by this, when the store could not take them.
+FAILURE_MARK = "meshmark step failed: "
+
+
+class _Terminated(BaseException):
+    """Not an Exception, so that no retry or fallback on the way can swallow it."""
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except MeshmarkError as error:
+        print(f"{FAILURE_MARK}{error}", file=sys.stderr, flush=True)
+        raise SystemExit(error.exit_code) from None
+
+
+@contextmanager
+def step_of(run_parameter: str, name: str) -> Iterator[Run]:
+    """The step's run. A failure is written to the store, which is where clean-up and the other steps look."""
+    with plain_errors():
+        run = Run.at(decode(run_parameter))
+        previous = signal.signal(signal.SIGTERM, _terminate)
+        try:
+            yield run
+        except _Terminated:
+            # Vertex may skip the exit task of a cancelled run, so this could be the only chance to free the hosts.
+            from components.supervision.closing import close_run
+
+            raise CancelledError(close_run(run, Outcome.CANCELLED, "The pipeline was cancelled.").reason) from None
+        except Exception as error:
+            with suppress(StoreError):
+                if isinstance(error, MeshmarkError):
+                    run.halt(error.outcome, str(error))
+                else:
+                    run.halt(Outcome.FAILED, f"meshmark's {name} step broke: {type(error).__name__}: {error}")
+            raise
+        finally:
+            signal.signal(signal.SIGTERM, previous)
+
+
+def _terminate(number: int, frame: FrameType | None) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    raise _Terminated

@@ -1,0 +1,43 @@
+"""Text that must cross a pipeline engine unchanged.
+
+Engines rewrite parameters: kfp.local replaces `python3` and its workspace path, all expand `{{$...}}`, the in-cluster
+backend expands `[[...]]`, and `kfp run submit` parses whatever looks like JSON.
+"""
+
+import re
+import shlex
+from urllib.parse import quote, unquote
+
+from components.errors import BadInputError
+from components.spec.load import load_spec
+from components.spec.model import Spec
+
+_PREFIX = "encoded:"
+_HARMLESS = re.compile(r"(?!true$|false$|null$|NaN$|Infinity$)[A-Za-z/][\w ./:=,@+-]*", re.ASCII)
+_REWRITTEN = {"python3": "python%33", "kfp-workspace": "kfp%2Dworkspace"}
+
+
+def encode(text: str) -> str:
+    """The text itself where that is safe, so that a console shows it as it was typed."""
+    safe = _HARMLESS.fullmatch(text) and not text.startswith(_PREFIX) and not any(word in text for word in _REWRITTEN)
+    if safe or not text:
+        return text
+    quoted = quote(text, safe=" /:=,", errors="surrogateescape")
+    for word, disguise in _REWRITTEN.items():
+        quoted = quoted.replace(word, disguise)
+    return _PREFIX + quoted
+
+
+def decode(parameter: str) -> str:
+    """Plain text passes through, since people type parameters too."""
+    if not parameter.startswith(_PREFIX):
+        return parameter
+    return unquote(parameter.removeprefix(_PREFIX), errors="surrogateescape")
+
+
+def spec_from_parameters(spec: str, overrides: str, site: str) -> Spec:
+    try:
+        words = shlex.split(decode(overrides))
+    except ValueError as error:
+        raise BadInputError(f"The parameter overrides takes shell-quoted KEY=VALUE words: {error}.") from None
+    return load_spec(decode(spec), words, site=decode(site))

@@ -1,0 +1,84 @@
+"""The ledger of a run's attempts. Every entry is create-only, so the first writer decides for all."""
+
+import itertools
+from collections.abc import Iterator
+from enum import StrEnum
+
+from pydantic import Field
+
+from components.outcome import Outcome
+from components.store.result import Stored
+from components.store.runs import Run
+
+
+class Cause(StrEnum):
+    """Why an attempt ended."""
+
+    FINISHED = "finished"
+    HALTED = "halted"
+    ERROR = "error"
+    OUT_OF_MEMORY = "out-of-memory"
+    CANNOT_START = "cannot-start"
+    PREEMPTED = "preempted"
+    LOST = "lost"
+    HUNG = "hung"
+    QUEUE_LIMIT = "queue-limit"
+    START_LIMIT = "start-limit"
+    FIRST_STEP_LIMIT = "first-step-limit"
+    TOTAL_LIMIT = "total-limit"
+
+
+class Mark(Stored):
+    at: float
+
+
+class Start(Mark):
+    expires_at: float
+    called_off: bool = False  # The run was halted first. Taking the attempt's place stops a late launch.
+
+
+class HostEnd(Stored):
+    where: str = ""
+    exit_code: int | None = None
+    started_at: float | None = None
+
+
+class End(Mark):
+    cause: Cause
+    reason: str
+    outcome: Outcome | None  # None: restart. PASSED: as far as supervision can tell.
+    blamed: list[int] = Field(default_factory=list)
+    hosts: list[HostEnd] = Field(default_factory=list)
+
+
+class Attempt:
+    """Its entries appear in the order start, created, end, gone. `created` may be missing."""
+
+    def __init__(self, run: Run, number: int) -> None:
+        self.run = run
+        self.number = number
+
+    def part(self, name: str) -> str:
+        return f"attempts/{self.number}/{name}"
+
+    def start(self) -> Start | None:
+        return self.run.read(self.part("start.json"), Start)
+
+    def end(self) -> End | None:
+        return self.run.read(self.part("end.json"), End)
+
+    def has(self, mark: str) -> bool:
+        return self.run.read(self.part(f"{mark}.json"), Mark) is not None
+
+    def enter(self, name: str, entry: Mark) -> bool:
+        """Says whether this writer was the first."""
+        return self.run.create(self.part(f"{name}.json"), entry)
+
+
+def started_attempts(run: Run) -> Iterator[tuple[Attempt, Start]]:
+    """The attempts that had a gang, or were meant to, in order."""
+    for number in itertools.count():
+        attempt = Attempt(run, number)
+        if (start := attempt.start()) is None or start.called_off:
+            return
+        yield attempt, start

@@ -1,0 +1,78 @@
+"""The logs that one step is reading during one attempt, and the view of each host that they give."""
+
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from components.supervision.attempts import Attempt
+from components.supervision.logs import LogCopier
+from components.supervision.views import HostView
+from components.targets.base import Gang, LogLine, Target
+from components.workloads.base import Workload
+from trainer.records import Record
+
+Listener = Callable[[int, LogLine, Record | None], None]
+
+_SHORTEST_SECRET = 4
+
+
+class Audience:
+    def __init__(
+        self,
+        attempt: Attempt,
+        gang: Gang,
+        target: Target,
+        workload: Workload,
+        *,
+        followed: Sequence[int],
+        listener: Listener,
+        secrets: Iterable[str],
+        threads: int,
+    ) -> None:
+        self._attempt, self._gang, self._target, self._workload = attempt, gang, target, workload
+        self._followed, self._listener, self._threads = followed, listener, threads
+        parts = {part.strip() for secret in secrets for part in secret.splitlines()}
+        self._secrets = sorted((part for part in parts if len(part) >= _SHORTEST_SECRET), key=len, reverse=True)
+        self._copiers: dict[int, LogCopier] = {}
+        self.views: dict[int, HostView] = {}
+
+    def pull(self, hosts: Sequence[int], now: float) -> None:
+        self._each(hosts, lambda copier: copier.pull(now))
+
+    def save(self, hosts: Sequence[int], now: float) -> None:
+        self._each(hosts, lambda copier: copier.save(now))
+
+    def catch_up(self, hosts: Sequence[int]) -> None:
+        self._each(hosts, LogCopier.catch_up)
+
+    def _each(self, hosts: Sequence[int], action: Callable[[LogCopier], None]) -> None:
+        if min(len(hosts), self._threads) <= 1:
+            for host in hosts:
+                action(self._copier(host))
+            return
+        with ThreadPoolExecutor(self._threads) as pool:
+            list(pool.map(lambda host: action(self._copier(host)), hosts))
+
+    def _copier(self, host: int) -> LogCopier:
+        if host not in self._copiers:
+            view = self.views[host] = HostView()
+            followed = host in self._followed
+
+            def read(cursor: str) -> tuple[list[LogLine], str]:
+                lines, cursor = self._target.read_log(self._gang, host, cursor)
+                return [self._without_secrets(line) for line in lines] if self._secrets else lines, cursor
+
+            def sink(line: LogLine) -> None:
+                record = self._workload.parse(line)
+                view.see(line, record)
+                if followed:
+                    self._listener(host, line, record)
+
+            # Host 0 may be the only one that reports steps, so its tail would not do.
+            self._copiers[host] = LogCopier(self._attempt, host, read, sink, tail_only=not followed and host != 0)
+        return self._copiers[host]
+
+    def _without_secrets(self, line: LogLine) -> LogLine:
+        text = line.text
+        for secret in self._secrets:
+            text = text.replace(secret, "[secret]")
+        return LogLine(line.time, text)

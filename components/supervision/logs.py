@@ -1,0 +1,108 @@
+"""Hosts' logs in the store.
+
+A log is a row of numbered, create-only chunks, and each holds the target's cursor after its last line. Any number of
+steps may copy one log at once: whoever loses a chunk to another carries on from the winner's cursor, so no line is
+stored twice or skipped.
+"""
+
+import itertools
+import json
+from collections.abc import Callable, Iterator
+
+from components.store.blobs import StoreError
+from components.supervision.attempts import Attempt
+from components.targets.base import LogLine
+
+_FORMAT = 1
+_CHUNK_CHARACTERS = 1 << 20
+_TAIL_CHUNKS = 3
+
+Reader = Callable[[str], tuple[list[LogLine], str]]
+
+
+def _folder(attempt: Attempt, host: int) -> str:
+    return attempt.run.name(attempt.part(f"logs/{host}"))
+
+
+def _chunk_name(attempt: Attempt, host: int, number: int) -> str:
+    return f"{_folder(attempt, host)}/{number:06}.log"
+
+
+def _read_chunk(attempt: Attempt, host: int, number: int) -> tuple[list[LogLine], str] | None:
+    name = _chunk_name(attempt, host, number)
+    if (data := attempt.run.blobs.read(name)) is None:
+        return None
+    try:
+        header, *rows = data.decode().split("\n")[:-1]
+        stamped = (row.partition(" ") for row in rows)
+        return [LogLine(float(stamp), text) for stamp, _, text in stamped], json.loads(header)["cursor"]
+    except (ValueError, KeyError, TypeError):
+        raise StoreError(f"{attempt.run.blobs.uri(name)} is damaged. Remove it to read the log up to there.") from None
+
+
+def stored_lines(attempt: Attempt, host: int) -> Iterator[LogLine]:
+    for number in itertools.count():
+        if (chunk := _read_chunk(attempt, host, number)) is None:
+            return
+        yield from chunk[0]
+
+
+class LogCopier:
+    """Copies one host's log from the target to the store, and hands every line to `sink` once, in order."""
+
+    def __init__(
+        self, attempt: Attempt, host: int, read: Reader, sink: Callable[[LogLine], None], *, tail_only: bool = False
+    ) -> None:
+        self._attempt, self._host, self._read, self._sink = attempt, host, read, sink
+        chunks = len(attempt.run.blobs.children(_folder(attempt, host))) if tail_only else 0
+        self._next_chunk = max(0, chunks - _TAIL_CHUNKS)
+        self._cursor = ""
+        self._stored = self._delivered = 0  # Numbers of lines.
+        self._unsaved: list[LogLine] = []
+        self._unsaved_size = 0
+        self.catch_up()
+
+    def catch_up(self) -> None:
+        """Takes in what others have stored, and goes on from there."""
+        while (chunk := _read_chunk(self._attempt, self._host, self._next_chunk)) is not None:
+            self._deliver(chunk[0], first=self._stored)
+            self._mark_stored(*chunk)
+
+    def pull(self, until: float) -> None:
+        """Reads from the target until it has no more, or a line was written after `until`."""
+        while True:
+            lines, self._cursor = self._read(self._cursor)
+            self._deliver(lines, first=self._stored + len(self._unsaved))
+            self._unsaved += lines
+            self._unsaved_size += sum(len(line.text) + 20 for line in lines)
+            if self._unsaved_size > _CHUNK_CHARACTERS:
+                self._offer()
+            if not lines or lines[-1].time > until:
+                return
+
+    def save(self, until: float) -> None:
+        """Stores all that has been pulled."""
+        while not self._offer():
+            self.pull(until)
+
+    def _offer(self) -> bool:
+        if not self._unsaved:
+            return True
+        rows = [json.dumps({"format": _FORMAT, "cursor": self._cursor})]
+        rows += (f"{line.time:.6f} {line.text}".replace("\n", "\r") for line in self._unsaved)
+        name = _chunk_name(self._attempt, self._host, self._next_chunk)
+        if self._attempt.run.blobs.create(name, "\n".join([*rows, ""]).encode(errors="replace")):
+            self._mark_stored(self._unsaved, self._cursor)
+            return True
+        self.catch_up()
+        return False
+
+    def _mark_stored(self, lines: list[LogLine], cursor: str) -> None:
+        self._next_chunk += 1
+        self._stored += len(lines)
+        self._cursor, self._unsaved, self._unsaved_size = cursor, [], 0
+
+    def _deliver(self, lines: list[LogLine], *, first: int) -> None:
+        for line in lines[max(0, self._delivered - first) :]:
+            self._sink(line)
+        self._delivered = max(self._delivered, first + len(lines))

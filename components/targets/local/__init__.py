@@ -1,0 +1,1 @@
+"""The local target: one operating-system process for each host."""

@@ -1,0 +1,199 @@
+"""The parent of one local gang: starts its hosts, stamps their output, records how they end, and ends them.
+
+It outlives the step that starts it, as a cluster would. It is run as a script with only the standard library, so that
+it starts in milliseconds, and takes its orders on standard input, so that secrets stay off the disk.
+"""
+
+import ctypes
+import json
+import os
+import selectors
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+STATUS_FILE = "status.json"
+STOP_FILE = "stop"
+
+_TICK_S = 0.02
+_GRACE_S = 1.0
+_PR_SET_PDEATHSIG = 1
+
+
+def log_file(folder: Path, host: int) -> Path:
+    """Lines of `TIME TEXT`."""
+    return folder / f"{host}.log"
+
+
+class _Log:
+    def __init__(self, path: Path, longest: int) -> None:
+        self._file = path.open("ab", buffering=0)
+        self._longest = longest
+        self._partial = b""
+
+    def feed(self, data: bytes) -> None:
+        *lines, partial = (self._partial + data).split(b"\n")
+        # Of a line that a progress bar redraws without end, the newest part is the one worth keeping.
+        if len(partial) > self._longest and b"\r" in partial[:-1]:
+            partial = partial[partial.rindex(b"\r", 0, -1) :]
+        self._partial = partial[: self._longest + 1]
+        stamp = b"%.6f " % time.time()
+        with suppress(OSError):  # On a full disk the hosts must still be looked after.
+            self._file.write(b"".join(stamp + line[: self._longest] + b"\n" for line in lines))
+
+    def finish(self) -> None:
+        if self._partial:
+            self.feed(b"\n")
+
+
+class _Keeper:
+    def __init__(self, orders: dict[str, Any]) -> None:
+        self._orders = orders
+        self._folder = Path(orders["folder"])
+        self._selector = selectors.DefaultSelector()
+        self._running: dict[int, tuple[subprocess.Popen[bytes], int, _Log]] = {}
+        self._status: list[dict[str, Any]] = []
+        self._oom_kills = _oom_kills()
+        self._ending = ""  # Why the keeper is ending the hosts, once it is.
+        self._ending_at = 0.0
+
+    def run(self) -> None:
+        signal.signal(signal.SIGTERM, lambda *_: self._end("its keeper process was terminated"))
+        with socket.socket() as reservation:
+            port = _reserve_port(reservation)
+            for host, env in enumerate(self._orders["host_env"]):
+                address = f"127.0.0.1:{port}"
+                self._start(host, env | {"JAX_COORDINATOR_ADDRESS": address, "JAX_COORDINATOR_BIND_ADDRESS": address})
+            self._write_status()
+            while self._running:
+                for key, _ in self._selector.select(_TICK_S):
+                    self._pump(key.fd, key.data)
+                self._reap()
+                self._enforce()
+
+    def _start(self, host: int, env: dict[str, str]) -> None:
+        reader, writer = os.pipe()
+        try:
+            process = subprocess.Popen(
+                self._orders["argv"],
+                env={**os.environ, **self._orders["env"], **env},
+                stdin=subprocess.DEVNULL,
+                stdout=writer,
+                stderr=writer,
+                start_new_session=True,
+                preexec_fn=_die_with_parent,
+            )
+        except OSError as error:
+            detail = f"cannot run {self._orders['argv'][0]}: {error.strerror}"
+            self._status.append({"ended_at": time.time(), "trouble": "cannot-start", "detail": detail})
+            return
+        finally:
+            os.close(writer)
+        os.set_blocking(reader, False)
+        log = _Log(log_file(self._folder, host), self._orders["longest_line"])
+        self._selector.register(reader, selectors.EVENT_READ, log)
+        self._running[host] = (process, reader, log)
+        self._status.append({"pid": process.pid, "started_at": time.time()})
+
+    def _pump(self, reader: int, log: _Log) -> bool:
+        """Copies what a host has written, and says whether there may be more."""
+        try:
+            data = os.read(reader, 1 << 16)
+        except BlockingIOError:
+            return False
+        log.feed(data)
+        if not data:
+            with suppress(KeyError):
+                self._selector.unregister(reader)
+        return bool(data)
+
+    def _reap(self) -> None:
+        for host, (process, reader, log) in list(self._running.items()):
+            if (code := process.poll()) is None:
+                continue
+            status = self._status[host]
+            status.update(ended_at=time.time(), exit_code=128 - code if code < 0 else code)
+            if self._ending:
+                status.update(trouble="lost", detail=self._ending)
+            elif status["exit_code"] == 128 + signal.SIGKILL and _oom_kills() > self._oom_kills:
+                status.update(trouble="out-of-memory", detail="the kernel killed it")
+            _signal_group(process.pid, signal.SIGKILL)  # As in a container, what a host started ends with it.
+            for _ in range(64):  # Bounded, since a child that left the group may write for ever.
+                if not self._pump(reader, log):
+                    break
+            log.finish()
+            del self._running[host]
+            self._write_status()
+
+    def _enforce(self) -> None:
+        if (self._folder / STOP_FILE).exists() or not self._folder.exists():
+            self._end("it was stopped")
+        elif time.time() > self._orders["expires_at"]:
+            self._end("it reached its deadline")
+        elif self._orders["owner"] and not _is_alive(self._orders["owner"]):
+            self._end("the meshmark process that started it is gone")
+        if self._ending and time.monotonic() - self._ending_at > _GRACE_S:
+            self._signal_all(signal.SIGKILL)
+
+    def _end(self, why: str) -> None:
+        if not self._ending:
+            self._ending, self._ending_at = why, time.monotonic()
+            self._signal_all(signal.SIGTERM)
+
+    def _signal_all(self, number: int) -> None:
+        for process, _, _ in list(self._running.values()):
+            _signal_group(process.pid, number)
+
+    def _write_status(self) -> None:
+        with suppress(OSError):
+            staged = self._folder / f"{STATUS_FILE}.new"
+            staged.write_text(json.dumps(self._status))
+            staged.replace(self._folder / STATUS_FILE)
+
+
+def _reserve_port(reservation: socket.socket) -> int:
+    """A free port. On Linux it stays bound, so that no other run is given it before the coordinator listens there."""
+    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reservation.bind(("127.0.0.1", 0))
+    port: int = reservation.getsockname()[1]
+    if sys.platform != "linux":
+        reservation.close()
+    return port
+
+
+def _die_with_parent() -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def _signal_group(leader: int, number: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(leader, number)
+
+
+def _is_alive(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+        return sys.platform != "linux" or Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0] != b"Z"
+    except OSError:
+        return False
+
+
+def _oom_kills() -> int:
+    """How often the kernel has killed for memory in this control group, or failing that on this machine."""
+    for name in ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control", "/proc/vmstat"):
+        with suppress(OSError, ValueError):
+            words = Path(name).read_text().split()
+            return int(words[words.index("oom_kill") + 1])
+    return 0
+
+
+if __name__ == "__main__":
+    received = json.load(sys.stdin)
+    if os.fork() == 0:  # The starter waits for the parent, and so leaves no zombie.
+        _Keeper(received).run()

@@ -1,0 +1,210 @@
+"""Starting, watching and stopping a gang of local processes, through its keeper's folder."""
+
+import fcntl
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from components.errors import UnavailableError
+from components.secrets import resolve_secret
+from components.spec.model import Spec
+from components.targets.base import (
+    MAX_LINE_BYTES,
+    Finding,
+    Gang,
+    GangState,
+    GangStatus,
+    HostState,
+    HostStatus,
+    LogLine,
+    Trouble,
+)
+from components.targets.local import keeper
+from components.workloads.base import open_workload
+
+# The hosts end when this process does. The local engine sets it.
+OWNER_VARIABLE = "MESHMARK_OWNER_PID"
+# Every process of a gang inherits it, which finds those that have left their process group.
+GANG_VARIABLE = "MESHMARK_LOCAL_GANG"
+
+_FACTS_FILE = "gang.json"  # The keeper holds a lock on it for as long as it lives.
+_READ_BYTES = 1 << 20
+_STOP_PATIENCE_S = 60.0
+
+
+class LocalProcesses:
+    poll_s = 0.05
+    settle_s = 3.0
+
+    def __init__(self, spec: Spec) -> None:
+        self._spec = spec
+        self._root = Path(tempfile.gettempdir()) / f"meshmark-{os.getuid()}"
+
+    def manifests(self, gang: Gang) -> list[dict[str, Any]]:
+        return [
+            {"kind": "Process", "host": host, "argv": self._argv(gang), "env": {**gang.env, **env}}
+            for host, env in enumerate(self._host_env(gang))
+        ]
+
+    def check(self, gang: Gang) -> list[Finding]:
+        from components.targets.local.readiness import check_machine
+
+        return check_machine(self._spec)
+
+    def start(self, gang: Gang) -> None:
+        folder = self._root / gang.name
+        secrets = {name: resolve_secret(reference, self._spec) for name, reference in self._spec.secrets.items()}
+        orders = {
+            "folder": str(folder),
+            "argv": self._argv(gang),
+            "env": {**gang.env, **secrets},
+            "host_env": self._host_env(gang),
+            "expires_at": gang.expires_at,
+            "owner": int(os.environ.get(OWNER_VARIABLE, 0)),
+            "longest_line": MAX_LINE_BYTES,
+        }
+        try:
+            self._start_keeper(gang, folder, json.dumps(orders).encode())
+        except (OSError, subprocess.CalledProcessError) as error:
+            raise UnavailableError(f"Cannot start hosts in {self._root}: {error}. Point TMPDIR elsewhere.") from error
+
+    def _start_keeper(self, gang: Gang, folder: Path, orders: bytes) -> None:
+        self._root.mkdir(mode=0o700, exist_ok=True)
+        if self._root.stat().st_uid != os.getuid():
+            raise PermissionError("it belongs to another user")
+        staged = Path(tempfile.mkdtemp(dir=self._root, prefix="."))
+        with (staged / _FACTS_FILE).open("w") as facts:
+            json.dump({"since": time.time(), "expires_at": gang.expires_at}, facts)
+            facts.flush()
+            fcntl.flock(facts, fcntl.LOCK_EX)
+            try:
+                staged.rename(folder)
+            except OSError:  # The gang exists already.
+                shutil.rmtree(staged)
+                return
+            # The keeper must not hold the step's output open, or the engine would wait for it.
+            subprocess.run(
+                [sys.executable, "-I", "-S", keeper.__file__],
+                input=orders,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                pass_fds=[facts.fileno()],
+                start_new_session=True,
+                env={key: value for key, value in os.environ.items() if key != "_KFP_RUNTIME"}
+                | {GANG_VARIABLE: gang.name},
+                check=True,
+            )
+
+    def observe(self, gang: Gang) -> GangStatus:
+        folder = self._root / gang.name
+        kept = _is_kept(folder)  # Before the status is read: a keeper writes its last status, then ends.
+        if (facts := _read_json(folder / _FACTS_FILE)) is None:
+            return GangStatus(state=GangState.ABSENT)
+        entries = _read_json(folder / keeper.STATUS_FILE) or [{}] * gang.hosts
+        hosts = [_host_status(entry, kept) for entry in entries]
+        return GangStatus(state=GangState.ADMITTED, since=facts["since"], hosts=hosts)
+
+    def read_log(self, gang: Gang, host: int, cursor: str) -> tuple[list[LogLine], str]:
+        offset = int(cursor or 0)
+        try:
+            with keeper.log_file(self._root / gang.name, host).open("rb") as file:
+                file.seek(offset)
+                whole, newline, _ = file.read(_READ_BYTES).rpartition(b"\n")
+        except FileNotFoundError:
+            return [], cursor
+        if not newline:
+            return [], cursor
+        stamped = (line.partition(" ") for line in whole.decode(errors="replace").split("\n"))
+        return [LogLine(float(stamp), text) for stamp, _, text in stamped], str(offset + len(whole) + 1)
+
+    def stop(self, gang: Gang) -> None:
+        self._stop(gang.name)
+
+    def remove_expired(self, now: float) -> list[str]:
+        found = ((path.parent.name, _read_json(path)) for path in self._root.glob(f"[!.]*/{_FACTS_FILE}"))
+        names = [name for name, facts in found if facts and facts["expires_at"] < now]
+        for name in names:
+            self._stop(name)
+        return names
+
+    def _stop(self, name: str) -> None:
+        folder = self._root / name
+        with suppress(OSError):
+            (folder / keeper.STOP_FILE).touch()
+        asked_at = time.monotonic()
+        while _is_kept(folder) and time.monotonic() - asked_at < 3:
+            time.sleep(0.01)
+        while pids := _kill_marked(name):
+            if time.monotonic() - asked_at > _STOP_PATIENCE_S:
+                raise UnavailableError(f"The processes {pids} survive SIGKILL. Run `meshmark gc` once they have ended.")
+            time.sleep(0.02)
+        shutil.rmtree(folder, ignore_errors=True)
+
+    def _argv(self, gang: Gang) -> list[str]:
+        """The built-in trainer runs in meshmark's own environment, and the user's command just as it is written."""
+        builtin = open_workload(self._spec).expectations.speaks_records
+        return [sys.executable, *gang.argv[1:]] if builtin else list(gang.argv)
+
+    def _host_env(self, gang: Gang) -> list[dict[str, str]]:
+        each = self._spec.machines.devices_per_host
+        envs = [{"JAX_NUM_PROCESSES": str(gang.hosts), "JAX_PROCESS_ID": str(host)} for host in range(gang.hosts)]
+        if self._spec.machines.platform == "gpu":
+            for host, env in enumerate(envs):
+                env["JAX_LOCAL_DEVICE_IDS"] = ",".join(map(str, range(host * each, (host + 1) * each)))
+        return envs
+
+
+def _read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return None
+
+
+def _is_kept(folder: Path) -> bool:
+    try:
+        with (folder / _FACTS_FILE).open() as facts:
+            fcntl.flock(facts, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False
+
+
+def _host_status(entry: dict[str, Any], kept: bool) -> HostStatus:
+    if "ended_at" in entry:
+        state = HostState.ENDED
+    elif kept:
+        state = HostState.RUNNING if entry else HostState.STARTING
+    else:
+        state, entry = HostState.ENDED, entry | {"trouble": "lost", "detail": "its keeper process is gone"}
+    return HostStatus(
+        state=state,
+        exit_code=entry.get("exit_code"),
+        trouble=Trouble(entry["trouble"]) if "trouble" in entry else None,
+        detail=entry.get("detail", ""),
+        where=f"process {entry['pid']}" if "pid" in entry else "",
+        started_at=entry.get("started_at"),
+        ended_at=entry.get("ended_at"),
+    )
+
+
+def _kill_marked(name: str) -> list[int]:
+    """Kills whatever still carries the gang's mark, and returns the process ids."""
+    import psutil
+
+    killed = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            if process.environ().get(GANG_VARIABLE) == name:
+                process.kill()
+                killed.append(process.pid)
+    return killed

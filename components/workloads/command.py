@@ -1,0 +1,70 @@
+"""Workload `command`: the user's own program."""
+
+from typing import Any
+
+from components.spec.command import CommandWorkload
+from components.spec.model import Spec
+from components.targets.base import Finding, Level, LogLine
+from components.workloads.base import Expectations, Program
+from components.workloads.parsers import make_parser
+from trainer.records import Record
+
+# MaxText's first three times follow dispatch, not completion.
+_WARMUP_STEPS = {"maxtext": 3}
+
+# What MaxText and AXLearn read to find their peers, from the three variables that every target sets. A value that is
+# set already, by the user or by Kubernetes, stays.
+_PEER_VARIABLES = {
+    "JAX_COORDINATOR_IP": "${JAX_COORDINATOR_ADDRESS%:*}",
+    "JAX_COORDINATOR_PORT": "${JAX_COORDINATOR_ADDRESS##*:}",
+    "NNODES": "$JAX_NUM_PROCESSES",
+    "NODE_RANK": "$JAX_PROCESS_ID",
+    "JAX_PROCESS_COUNT": "$JAX_NUM_PROCESSES",
+    "PROCESSES_IN_JOB": "$((JAX_NUM_PROCESSES / MESHMARK_SLICES))",
+    "JOB_INDEX": "$((JAX_PROCESS_ID / PROCESSES_IN_JOB))",
+    "JOB_COMPLETION_INDEX": "$((JAX_PROCESS_ID % PROCESSES_IN_JOB))",
+    "DISTRIBUTED_COORDINATOR": "$JAX_COORDINATOR_ADDRESS",
+    "NUM_PROCESSES": "$JAX_NUM_PROCESSES",
+    "PROCESS_ID": "$JAX_PROCESS_ID",
+}
+_PROLOGUE = "".join(f'export {name}="${{{name}-{value}}}"\n' for name, value in _PEER_VARIABLES.items()) + 'exec "$@"'
+
+
+class Command:
+    def __init__(self, spec: Spec, section: CommandWorkload) -> None:
+        self._spec, self._section = spec, section
+        self._parser = make_parser(section.parser, section.pattern)
+        default_warmup = _WARMUP_STEPS.get(section.parser, 1)
+        self.expectations = Expectations(
+            speaks_records=False,
+            reports_steps=section.parser != "none",
+            only_host_0=section.reporting == "host-0",
+            steps=section.steps,
+            warmup_steps=default_warmup if section.warmup_steps is None else section.warmup_steps,
+            tokens_per_step=section.tokens_per_step,
+            flops_per_step=section.flops_per_step,
+            flop_rule="given" if section.flops_per_step else None,
+        )
+
+    def program(self, *, run_uri: str, attempt: int) -> Program:
+        command, machines = self._section.command, self._spec.machines
+        argv = ("/bin/sh", "-c", command) if isinstance(command, str) else command
+        # Lines are timed as they arrive, so they must not sit in a buffer.
+        env = {"PYTHONUNBUFFERED": "1", "MESHMARK_SLICES": str(machines.slices)}
+        if machines.platform == "cpu":
+            env |= {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(machines.devices_per_host)}
+        return Program(("/bin/sh", "-c", _PROLOGUE, "meshmark", *argv), env)
+
+    def parse(self, line: LogLine) -> Record | None:
+        return self._parser(line)
+
+    def describe(self) -> dict[str, Any]:
+        return {}
+
+    def check(self) -> list[Finding]:
+        if self._section.flops_per_step and self._spec.machines.peak_flops_per_device is None:
+            return [Finding(Level.WARNING, "mfu", "The peak FLOP/s of this hardware is unknown, so there is no MFU.")]
+        return []
+
+    def host_memory(self) -> int:
+        return 0

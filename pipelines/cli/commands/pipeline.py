@@ -1,0 +1,155 @@
+"""Commands that take a spec: run, plan, check, compile and presets."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from pipelines.cli.common import JsonOption, OverridesArgument, SpecArgument, console, print_json
+from pipelines.compile import DEFAULT_SPEC, DEFAULT_STEPS_IMAGE, compile_pipeline
+
+commands = typer.Typer()
+_PANEL = "Run a benchmark"
+_EXAMPLE_RUN_ID = "run-id"
+
+
+@commands.command(rich_help_panel=_PANEL)
+def run(
+    spec: SpecArgument,
+    overrides: OverridesArgument = None,
+    engine: Annotated[str, typer.Option(help="Where the pipeline runs.")] = "local",
+    run_id: Annotated[str | None, typer.Option(help="The run's name in the store. By default, a new one.")] = None,
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show the engine's and the hosts' output.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Run the compiled pipeline and follow it. The exit code gives the outcome."""
+    from components.spec.load import load_spec
+    from pipelines.cli.execute import execute
+    from pipelines.cli.summary import print_summary
+
+    result = execute(load_spec(spec, overrides or ()), engine=engine, run_id=run_id, verbose=verbose)
+    if as_json:
+        print_json(result.model_dump(mode="json"))
+    else:
+        print_summary(result)
+    raise typer.Exit(result.outcome.exit_code)
+
+
+@commands.command(rich_help_panel=_PANEL)
+def plan(
+    spec: SpecArgument,
+    overrides: OverridesArgument = None,
+    compile_step: Annotated[
+        bool, typer.Option("--compile", help="Also compile the training step here, for the compiler's memory figure.")
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Show what would be created, offline."""
+    from components.images.step import describe_image
+    from components.readiness import prospective_gang
+    from components.spec.load import load_spec
+    from components.targets.base import open_target
+    from components.workloads.base import open_workload
+
+    resolved = load_spec(spec, overrides or ())
+    planned: dict[str, Any] = {
+        "spec": resolved.model_dump(mode="json", exclude_none=True),
+        "manifests": open_target(resolved).manifests(prospective_gang(resolved, _EXAMPLE_RUN_ID)),
+        "hardware": resolved.machines.to_json(),
+        "image": describe_image(resolved),
+        **open_workload(resolved).describe(),
+    }
+    if compile_step:
+        from components.workloads.fit import compile_for_target
+
+        planned["compiled"] = compile_for_target(resolved)
+    if as_json:
+        print_json(planned)
+        return
+    import yaml
+
+    warnings = planned.pop("warnings", [])
+    print(yaml.safe_dump(planned, sort_keys=False, allow_unicode=True, width=120), end="")
+    for warning in warnings:
+        console(stderr=True).print(f"Warning: {warning}", style="yellow")
+
+
+@commands.command(rich_help_panel=_PANEL)
+def check(spec: SpecArgument, overrides: OverridesArgument = None, as_json: JsonOption = False) -> None:
+    """Say whether the target can run this spec now, and if not, how to fix it. Exits 4 if it cannot."""
+    from components.outcome import Outcome
+    from components.readiness import check_readiness, obstacles, prospective_gang
+    from components.spec.load import load_spec
+    from components.targets.base import open_target
+
+    resolved = load_spec(spec, overrides or ())
+    findings = check_readiness(resolved, open_target(resolved), prospective_gang(resolved, _EXAMPLE_RUN_ID))
+    ready = not obstacles(findings)
+    if as_json:
+        print_json({"ready": ready, "findings": [vars(finding) for finding in findings]})
+    else:
+        out = console()
+        for finding in findings:
+            style = {"ok": None, "never": "red"}.get(finding.level, "yellow")
+            out.print(f"{finding.level:<8} {finding.subject}: {finding.message}", style=style, soft_wrap=True)
+            if finding.fix:
+                out.print(f"{'':<8} Fix: {finding.fix}", soft_wrap=True)
+        out.print("Ready." if ready else "Not ready.", style="bold")
+    raise typer.Exit(0 if ready else Outcome.UNAVAILABLE.exit_code)
+
+
+@commands.command("compile", rich_help_panel=_PANEL)
+def compile_command(
+    spec: SpecArgument = DEFAULT_SPEC,
+    overrides: OverridesArgument = None,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The file to write.")] = Path("pipeline.yaml"),
+    steps_image: Annotated[
+        str, typer.Option(help="The image in which a remote engine runs the steps.")
+    ] = DEFAULT_STEPS_IMAGE,
+    as_json: JsonOption = False,
+) -> None:
+    """Write the pipeline as YAML, with SPEC as the default of its `spec` parameter."""
+    if "=" in spec and ":" not in spec.partition("=")[0] and not Path(spec[:255]).exists():
+        spec, overrides = DEFAULT_SPEC, [spec, *(overrides or ())]
+    compile_pipeline(output, spec, overrides or (), steps_image)
+    if as_json:
+        print_json({"pipeline": str(output), "steps_image": steps_image})
+    else:
+        print(f"Wrote {output}")
+
+
+@commands.command("presets", rich_help_panel=_PANEL)
+def list_presets(
+    name: Annotated[str | None, typer.Argument(help="Print this preset, as a spec to start from.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List the built-in specs, or print one."""
+    from components.errors import BadInputError
+    from components.spec.load import presets
+    from components.text import near_match
+
+    texts = {each: path.read_text(encoding="utf-8") for each, path in presets().items()}
+    if name is not None and name.lower() not in texts:
+        raise BadInputError(
+            f"There is no preset {name!r}.{near_match(name, texts)} The presets are {', '.join(texts)}."
+        )
+    found = [
+        {"name": each, "description": text.partition("\n")[0].lstrip("# "), "text": text}
+        for each, text in texts.items()
+        if name is None or each == name.lower()
+    ]
+    if as_json:
+        print_json(found if name is None else found[0])
+    elif name is not None:
+        print(found[0]["text"], end="")
+    else:
+        width = max(map(len, texts))
+        print("\n".join(f"{each['name']:<{width}}  {each['description']}" for each in found))
+
+
+@commands.command(rich_help_panel=_PANEL)
+def schema() -> None:
+    """Print the spec's JSON Schema, for editors."""
+    from components.spec.model import Spec
+
+    print_json(Spec.model_json_schema())

@@ -1,0 +1,62 @@
+"""Running a spec through the pipeline, and seeing it to a stored result whatever happens."""
+
+import os
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from components.errors import BadInputError
+from components.outcome import Outcome
+from components.progress import read_progress
+from components.spec.model import Spec
+from components.store.blobs import StoreError, open_blobs
+from components.store.owner import Owner
+from components.store.result import Result
+from components.store.runs import Run
+from pipelines.engines.local import LocalPipeline
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def new_run_id() -> str:
+    """Sorts by time, and is a valid name on every engine."""
+    return f"run-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(3).hex()}"
+
+
+def execute(spec: Spec, *, engine: str = "local", run_id: str | None = None, verbose: bool = False) -> Result:
+    if engine != "local":
+        raise BadInputError(f"--engine is {engine!r}. Allowed: local.")
+    run = Run(open_blobs(spec.results), run_id or new_run_id())
+    with _noting_signals() as received:
+        if run.exists():
+            raise BadInputError(f"The run id {run.id} was used before. Leave --run-id out, or give a new one.")
+        run.open(spec, Owner.this_process())
+        with LocalPipeline(run, verbose=verbose) as pipeline:
+            from pipelines.cli.display import open_display  # Loaded while the engine starts.
+
+            with open_display(run, plain=verbose) as display:
+                while not received and not pipeline.wait(0.1):
+                    with suppress(StoreError):
+                        display.show(read_progress(run))
+        if run.is_closed() and (result := run.result()):
+            return result
+        from components.supervision.closing import close_run
+
+        if received:
+            return close_run(run, Outcome.CANCELLED, f"Stopped by {received[0].name}.")
+        return close_run(run, Outcome.UNAVAILABLE, pipeline.why_no_result())
+
+
+@contextmanager
+def _noting_signals() -> Iterator[list[signal.Signals]]:
+    """Signals are noted and never raised, so that a second Ctrl-C cannot cut the clean-up short."""
+    received: list[signal.Signals] = []
+    # Under nohup a hang-up is ignored, and should stay so.
+    numbers = [n for n in _STOP_SIGNALS if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN]
+    previous = {n: signal.signal(n, lambda number, _: received.append(signal.Signals(number))) for n in numbers}
+    try:
+        yield received
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

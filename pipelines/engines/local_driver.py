@@ -1,0 +1,42 @@
+"""The process in which kfp.local runs the compiled pipeline: `python -m pipelines.engines.local_driver FOLDER`.
+
+kfp.local takes over logging and `print`, and skips the exit task when interrupted, so it is kept apart from the command
+line. It reads the pipeline's parameters as one line of JSON, and ends with all its steps when its input closes.
+"""
+
+import json
+import os
+import shlex
+import signal
+import sys
+import threading
+import warnings
+from pathlib import Path
+
+from kfp import components, local
+
+from pipelines.compile import write_pipeline
+
+
+def _end_with_parent() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    os.killpg(0, signal.SIGKILL)
+
+
+def main(folder: Path) -> None:
+    warnings.simplefilter("ignore")  # About the steps' image, which a subprocess does not use.
+    write_pipeline(folder / "pipeline.yaml")
+    pipeline = components.load_component_from_file(str(folder / "pipeline.yaml"))
+    parameters = json.loads(sys.stdin.readline())
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    # kfp.local pastes this into each step's shell command. -P keeps the user's own `components` folder off the path.
+    sys.executable = f"{shlex.quote(sys.executable)} -P"
+    local.init(runner=local.SubprocessRunner(use_venv=False), pipeline_root=str(folder / "outputs"))
+    try:
+        pipeline(**parameters)
+    except RuntimeError as error:  # A step failed, and the store says why.
+        raise SystemExit(str(error)) from None
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
