@@ -31,11 +31,11 @@ def launch(run: str) -> list[str]:
     return launch(run)
 
 
-def train_host(run: str, hosts: str) -> None:
+def train_host(hosts: str) -> None:
     """Follows some hosts, stores their logs, and supervises the gang until it has ended for good."""
     from components.steps.train_host import train_host
 
-    train_host(run, hosts)
+    train_host(hosts)
 
 
 def evaluate(run: str, metrics: Output[Metrics], summary: Output[Markdown], report: Output[HTML]) -> str:

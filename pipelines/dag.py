@@ -36,7 +36,7 @@ def make_pipeline(*, steps_image: str, default_spec: str, default_overrides: str
             ready = step(tasks.check_ready, run=run)
             gang = step(tasks.launch, run=run).after(image, ready)
             with dsl.ParallelFor(gang.output, name="hosts") as hosts:
-                training = step(tasks.train_host, run=run, hosts=hosts)
+                training = step(tasks.train_host, hosts=hosts)
             evaluation = step(tasks.evaluate, run=run).after(training)
             step(tasks.gate, outcome=evaluation.outputs["Output"])
 

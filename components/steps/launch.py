@@ -23,16 +23,22 @@ def launch(run_parameter: str) -> list[str]:
         except MeshmarkError as error:
             print(f"Could not look for expired workloads: {error}")
         Supervisor(run, target=target).launch()
-        return loop_items(hosts)
+        return loop_items(hosts, run_parameter)
 
 
-def loop_items(hosts: int) -> list[str]:
-    """`host 3`, or `hosts 8-15` where there are more hosts than iterations."""
+def loop_items(hosts: int, run_parameter: str) -> list[str]:
+    """`host 3 of RUN`, or `hosts 8-15 of RUN` where there are more hosts than iterations.
+
+    The run is part of the item because kfp.local replaces every upstream output that enters a loop with the item.
+    """
     size = -(-hosts // MAX_ITERATIONS)
     ranges = ((first, min(first + size, hosts) - 1) for first in range(0, hosts, size))
-    return [f"host {first}" if first == last else f"hosts {first}-{last}" for first, last in ranges]
+    names = (f"host {first}" if first == last else f"hosts {first}-{last}" for first, last in ranges)
+    return [f"{name} of {run_parameter}" for name in names]
 
 
-def hosts_of(item: str) -> range:
-    first, _, last = item.split()[1].partition("-")
-    return range(int(first), int(last or first) + 1)
+def parse_item(item: str) -> tuple[range, str]:
+    """The hosts, and the run's parameter."""
+    _, numbers, _, run_parameter = item.split(" ", 3)
+    first, _, last = numbers.partition("-")
+    return range(int(first), int(last or first) + 1), run_parameter

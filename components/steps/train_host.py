@@ -4,7 +4,7 @@ import sys
 
 from components.progress import Announcer, Progress
 from components.steps.guard import step_of
-from components.steps.launch import hosts_of
+from components.steps.launch import parse_item
 from components.store.runs import Run
 from components.supervision.facts import Wait
 from components.supervision.supervisor import Supervisor
@@ -13,10 +13,10 @@ from components.workloads.base import open_workload
 from trainer.records import Heartbeat, Record, Step
 
 
-def train_host(run_parameter: str, item: str) -> None:
+def train_host(item: str) -> None:
     """Succeeds however the gang ends: the outcome is for `evaluate` to state and for `gate` to enforce."""
+    hosts, run_parameter = parse_item(item)
     with step_of(run_parameter, "train-host") as run:
-        hosts = hosts_of(item)
         relay = _Relay(run, announces=0 in hosts)
         end = Supervisor(run, hosts, listener=relay.on_line).follow(relay.on_wait)
         relay.on_wait(relay.attempt, Wait())
