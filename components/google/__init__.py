@@ -1,0 +1,1 @@
+"""What the clients of all Google services share: credentials, endpoints and errors."""

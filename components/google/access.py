@@ -1,0 +1,96 @@
+"""Credentials and endpoints for Google's services."""
+
+import logging
+import os
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from components.errors import UnavailableError
+
+LOGIN = "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS."
+_SCOPES = ("https://www.googleapis.com/auth/cloud-platform",)
+# Set by Kubernetes, Vertex, Cloud Run, or a user who has a metadata server elsewhere.
+_SIGNS_OF_A_CLOUD = ("KUBERNETES_SERVICE_HOST", "CLOUD_ML_PROJECT_ID", "K_SERVICE", "CLOUD_RUN_JOB", "GCE_METADATA_IP")
+
+
+def endpoint_override(service: str) -> str | None:
+    """MESHMARK_ENDPOINT_CLOUDBUILD, for instance: a private endpoint or an emulator, as a URL."""
+    return os.environ.get(f"MESHMARK_ENDPOINT_{service.upper()}") or None
+
+
+def credentials_for(service: str) -> Any:
+    """Application default credentials, unless the service's endpoint has no TLS: a token never travels in clear."""
+    if (endpoint_override(service) or "").startswith("http://"):
+        from google.auth.credentials import AnonymousCredentials
+
+        return AnonymousCredentials()
+    return default_credentials()
+
+
+def client_arguments(service: str, endpoint: str | None = None) -> dict[str, Any]:
+    """Keyword arguments for any generated client. `endpoint` is for services with regional hosts."""
+    endpoint = endpoint_override(service) or endpoint
+    return {
+        "credentials": credentials_for(service),
+        "transport": "rest",
+        "client_options": {"api_endpoint": endpoint} if endpoint else None,
+    }
+
+
+@cache
+def default_credentials() -> Any:
+    import google.auth
+    from google.auth import exceptions
+
+    if not (_has_credentials_file() or _may_have_metadata_server()):
+        # google.auth takes up to 12 s to give up on a metadata server.
+        raise UnavailableError(f"There are no Google Cloud credentials on this machine. {LOGIN}")
+    logging.getLogger("google.auth").setLevel(logging.ERROR)
+    try:
+        return google.auth.default(scopes=_SCOPES)[0]
+    except exceptions.GoogleAuthError as error:
+        raise UnavailableError(
+            f"There are no usable Google Cloud credentials: {_first_sentence(error)} {LOGIN}"
+        ) from None
+
+
+def access_token() -> str:
+    """A token that is valid now, for services that are reached without a Google client: a registry, a cluster."""
+    from google.auth import exceptions
+    from google.auth.transport.requests import Request
+
+    credentials = default_credentials()
+    try:
+        if not credentials.valid:
+            credentials.refresh(Request())
+    except exceptions.GoogleAuthError as error:
+        raise refused_credentials(error) from None
+    return str(credentials.token)
+
+
+def refused_credentials(error: BaseException) -> UnavailableError:
+    return UnavailableError(f"The Google Cloud credentials did not work: {_first_sentence(error)} {LOGIN}")
+
+
+def _first_sentence(error: BaseException) -> str:
+    text = str(error.args[0]) if error.args else type(error).__name__
+    return text.partition(". ")[0].rstrip(".") + "."
+
+
+def _has_credentials_file() -> bool:
+    if os.environ.get("GOOGLE_APPLICATION_CREDENTIALS"):
+        return True
+    folder = os.environ.get("CLOUDSDK_CONFIG") or Path.home() / ".config" / "gcloud"
+    return Path(folder, "application_default_credentials.json").is_file()
+
+
+def _may_have_metadata_server() -> bool:
+    if os.environ.get("NO_GCE_CHECK", "").lower() == "true":
+        return False
+    if any(name in os.environ for name in _SIGNS_OF_A_CLOUD):
+        return True
+    try:
+        return Path("/sys/class/dmi/id/product_name").read_text().startswith("Google")
+    except OSError:
+        return False

@@ -1,0 +1,97 @@
+"""Calling a Google service: transient errors are retried, and the rest become a sentence and its fix."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from components.errors import MeshmarkError, UnavailableError
+from components.google.access import refused_credentials
+from components.retry import TRANSIENT_STATUSES, with_retries
+
+T = TypeVar("T")
+
+# Pass as `**ONE_TRY` to a client's method, whose own retries and time limit would hide ours.
+ONE_TRY: dict[str, Any] = {"retry": None, "timeout": 30.0}
+
+
+class NotFoundError(UnavailableError):
+    """The service answered 404."""
+
+
+class ConflictError(MeshmarkError):
+    """The service answered 409: the thing exists already, or is being changed."""
+
+
+class DeniedError(UnavailableError):
+    """The service answered 403, so nothing is known about the thing that was asked for."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Service:
+    name: str  # As in NAME.googleapis.com.
+    title: str
+    project: str
+    role: str  # The role that its calls need.
+
+    def call(self, doing: str, request: Callable[[], T], *, patience_s: float = 0) -> T:
+        """`doing` completes "Cannot ...", as in "start the build"."""
+        import requests
+        from google.api_core.exceptions import GoogleAPICallError
+        from google.auth.exceptions import GoogleAuthError
+
+        try:
+            return with_retries(request, transient=is_transient, patience_s=patience_s)
+        except GoogleAPICallError as error:
+            raise self._explain(doing, error) from None
+        except (GoogleAuthError, requests.RequestException) as error:
+            if isinstance(error, GoogleAuthError) and not is_transient(error):
+                raise refused_credentials(error) from None
+            raise UnavailableError(
+                f"Cannot {doing}: {self.title} cannot be reached ({type(error).__name__}). Check the network."
+            ) from None
+
+    def _explain(self, doing: str, error: Any) -> MeshmarkError:
+        status, said = int(error.code or 0), _service_text(error)
+        start = f"Cannot {doing}: {said}"
+        if status == 403 and ("SERVICE_DISABLED" in str(error.details) or "or it is disabled" in said):
+            return DeniedError(
+                f"Cannot {doing}: the {self.title} API is off in project {self.project}. "
+                f"Run `gcloud services enable {self.name}.googleapis.com --project {self.project}`."
+            )
+        if status == 403 and "billing" in said.lower():
+            return DeniedError(f"{start} Run `gcloud billing projects link {self.project} --billing-account ACCOUNT`.")
+        if status == 403:
+            acts_as = "actas" in said.lower().replace(" ", "")
+            return DeniedError(
+                f"{start} Run `gcloud projects add-iam-policy-binding {self.project} "
+                f"--member serviceAccount:EMAIL --role {'roles/iam.serviceAccountUser' if acts_as else self.role}` "
+                "for the account that runs meshmark (user:EMAIL for a person)."
+            )
+        if status == 401:
+            return refused_credentials(Exception(said))
+        if status == 404:
+            return NotFoundError(f"{start} Check the name, cloud.project and cloud.region.")
+        if status == 409:
+            return ConflictError(start)
+        if status in TRANSIENT_STATUSES or "quota" in said.lower():
+            return UnavailableError(f"{start} {self.title} is busy or out of quota (HTTP {status}). Try again later.")
+        return MeshmarkError(f"{start} {self.title} refused the request (HTTP {status}).")
+
+
+def is_transient(error: BaseException) -> bool:
+    import requests
+    from google.auth.exceptions import TransportError
+
+    lost = requests.ConnectionError | requests.Timeout | requests.exceptions.ChunkedEncodingError | TransportError
+    if isinstance(error, requests.exceptions.SSLError):
+        return False
+    return isinstance(error, lost) or getattr(error, "code", None) in TRANSIENT_STATUSES
+
+
+def _service_text(error: Any) -> str:
+    """The service's own message, without the method and URL that the client puts before it."""
+    try:
+        text = error.response.json()["error"]["message"]
+    except (AttributeError, LookupError, TypeError, ValueError):
+        text = error.message
+    return " ".join(str(text).split())[:600].rstrip(".") + "."
