@@ -15,7 +15,7 @@ EXIT_PREEMPTED = 75
 
 
 class Phase(StrEnum):
-    """What a host's main thread is doing, in the order of a step. The host that is least far along holds up the rest."""
+    """What a host's main thread is doing, in the order of a step. The host least far along holds up the rest."""
 
     STARTUP = "startup"
     JOINING = "joining"
