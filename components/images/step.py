@@ -65,6 +65,6 @@ def cancel_build(run: Run) -> None:
     """Stops the run's build if it is still at work. Any process may call this, any number of times."""
     if run.blobs.read(run.name(BUILD_NOTE)) is None or run.image():
         return
-    from components.images.watch import cancel_noted_build
+    from components.images.obtain import cancel_noted_build
 
     cancel_noted_build(run)

@@ -1,0 +1,183 @@
+"""Starting, adopting, following and cancelling builds on Cloud Build."""
+
+import json
+import time
+from contextlib import suppress
+from typing import Any
+
+from google.cloud.devtools import cloudbuild_v1
+
+from components.errors import CancelledError, MeshmarkError, UnavailableError
+from components.google.access import client_arguments
+from components.google.calls import ONE_TRY, Service
+from components.images import archive, naming
+from components.images.cloud_request import build_request, content_tag, owner_tag
+from components.images.recipe import Recipe
+from components.images.reference import Reference
+from components.images.registry import Registries
+from components.images.source import store_archive
+from components.images.watch import BuildNote, Watch
+from components.spec.base import format_duration
+from components.spec.model import Spec
+from components.store.blobs import open_blobs
+
+POLL_S = 3.0
+# How long after its own limits the service may take to end a build.
+SLACK_S = 600.0
+_CANCEL_PATIENCE_S = 30.0
+_WAITING = {
+    "STATUS_UNKNOWN": "is starting",
+    "PENDING": "is waiting for approval",
+    "QUEUED": "is queued",
+    "WORKING": "is working",
+}
+
+# A build as the REST API spells it.
+Build = dict[str, Any]
+
+
+class CloudBuild:
+    def __init__(self, spec: Spec) -> None:
+        self._spec = spec
+        self._project = spec.cloud.project or ""
+        # The client routes by `parent` and `name`. With project and id alone it would ask the global region.
+        self._parent = f"projects/{self._project}/locations/{spec.cloud.region}"
+        self._client = cloudbuild_v1.CloudBuildClient(**client_arguments("cloudbuild"))
+        self._service = Service(
+            name="cloudbuild", title="Cloud Build", project=self._project, role="roles/cloudbuild.builds.editor"
+        )
+
+    def build(self, recipe: Recipe, registries: Registries, watch: Watch) -> tuple[Reference, Build]:
+        staging = open_blobs(naming.staging_location(self._spec) or "")
+        uri = store_archive(staging, archive.pack(recipe.workspace()))
+        request = build_request(self._spec, recipe, archive_uri=uri, owner=watch.owner)
+        watch.note(BuildNote(where="cloud-build"))
+        try:
+            build = self._follow(self._start(request, recipe, watch), watch)
+            # Another run's cancellation is no reason for this one to end.
+            while build["status"] == "CANCELLED" and owner_tag(watch.owner) not in build.get("tags", []):
+                build = self._follow(self._start(request, recipe, watch), watch)
+        except BaseException:  # Ctrl-C too: a build does not stop when its caller does.
+            with suppress(MeshmarkError):
+                self.cancel(watch.owner)
+            raise
+        if build["status"] != "SUCCESS":
+            raise explain_failure(build, self._spec, recipe.image)
+        pushed = {each.get("name"): each.get("digest") for each in build.get("results", {}).get("images", [])}
+        digest = pushed.get(str(recipe.image))
+        return recipe.image.pinned(digest) if digest else registries.resolve(recipe.image), build
+
+    def cancel(self, owner: str) -> None:
+        """Cancels the unfinished builds that `owner` started, and none that it merely waits for."""
+        builds = self._service.call(
+            "look for the run's build", lambda: self._unfinished(owner_tag(owner)), patience_s=_CANCEL_PATIENCE_S
+        )
+        for build in builds:
+            self._cancel(build)
+
+    def _start(self, request: Build, recipe: Recipe, watch: Watch) -> Build:
+        """The oldest unfinished build of this image, started now if there is none."""
+        tag = content_tag(recipe)
+
+        def adopt_or_create() -> Build:
+            # Retried as a whole: a create that seemed to fail may have started a build, and it takes no request id.
+            watch.check()
+            if running := self._unfinished(tag):
+                return running[0]
+            build = cloudbuild_v1.Build.from_json(json.dumps(request))
+            asked = cloudbuild_v1.CreateBuildRequest(parent=self._parent, project_id=self._project, build=build)
+            return _plain(self._client.create_build(request=asked, **ONE_TRY).metadata.build)
+
+        started = self._service.call("start the build", adopt_or_create)
+        # Runs that start together each find nothing and create a build. All but the oldest give way.
+        oldest, *younger = self._service.call("list builds", lambda: self._unfinished(tag)) or [started]
+        for build in younger:
+            if owner_tag(watch.owner) in build.get("tags", []):
+                self._cancel(build)
+        return oldest
+
+    def _follow(self, build: Build, watch: Watch) -> Build:
+        limit_s = self._spec.limits.queue + self._spec.image.timeout
+        deadline = time.monotonic() + limit_s + SLACK_S
+        while build["status"] in _WAITING:
+            watch.say(f"Build {build['id']} {_WAITING[build['status']]}: {build.get('logUrl', 'no log yet')}")
+            if time.monotonic() > deadline:
+                raise UnavailableError(
+                    f"Build {build['id']} {_WAITING[build['status']]} after {format_duration(limit_s)}, the sum of "
+                    f"limits.queue and image.timeout. See {build.get('logUrl', 'the Cloud Build console')}"
+                )
+            time.sleep(POLL_S)
+            watch.check()
+            build = self._get(build)
+        watch.check()
+        return build
+
+    def _unfinished(self, tag: str) -> list[Build]:
+        """Oldest first. Builds are listed newest first, so one page holds all that can still be running."""
+        request = cloudbuild_v1.ListBuildsRequest(
+            parent=self._parent, project_id=self._project, filter=f'tags="{tag}"', page_size=200
+        )
+        builds = self._client.list_builds(request=request, **ONE_TRY).builds
+        oldest_first = sorted(builds, key=lambda build: (build.create_time, build.id))
+        return [build for build in map(_plain, oldest_first) if build["status"] in _WAITING]
+
+    def _get(self, build: Build) -> Build:
+        request = cloudbuild_v1.GetBuildRequest(**self._address(build))
+        return _plain(
+            self._service.call("follow the build", lambda: self._client.get_build(request=request, **ONE_TRY))
+        )
+
+    def _cancel(self, build: Build) -> None:
+        request = cloudbuild_v1.CancelBuildRequest(**self._address(build))
+        try:
+            self._service.call(
+                f"cancel build {build['id']}",
+                lambda: self._client.cancel_build(request=request, **ONE_TRY),
+                patience_s=_CANCEL_PATIENCE_S,
+            )
+        except MeshmarkError:
+            if self._get(build)["status"] in _WAITING:  # Otherwise it ended by itself meanwhile.
+                raise
+
+    def _address(self, build: Build) -> dict[str, str]:
+        return {"name": f"{self._parent}/builds/{build['id']}", "project_id": self._project, "id": build["id"]}
+
+
+def _plain(build: Any) -> Build:
+    text = cloudbuild_v1.Build.to_json(build, use_integers_for_enums=False, always_print_fields_with_no_presence=False)
+    return {"status": "STATUS_UNKNOWN", **json.loads(text)}
+
+
+def explain_failure(build: Build, spec: Spec, image: Reference) -> MeshmarkError:
+    """Only a broken or slow Dockerfile is `failed`. The rest says nothing about the code."""
+    failure = build.get("failureInfo", {})
+    steps = [step for step in build.get("steps", []) if not step.get("allowFailure")]
+    step = next((step.get("id") for step in steps if step.get("status") in ("FAILURE", "TIMEOUT")), None)
+    detail = " ".join(str(failure.get("detail") or build.get("statusDetail") or "").split()).rstrip(".")
+    account = f"serviceAccount:{spec.cloud.service_account or 'BUILD_ACCOUNT'}"
+    grant = f"`gcloud projects add-iam-policy-binding {spec.cloud.project} --member {account} --role roles/{{}}`"
+    create = (
+        f"`gcloud artifacts repositories create {spec.cloud.repository} --repository-format docker "
+        f"--location {spec.cloud.region} --project {spec.cloud.project}`"
+    )
+    writer = grant.format("artifactregistry.writer")
+    if_missing = "Check that it exists" if spec.image.registry else f"If the repository is missing, run {create}"
+    cannot_push = (UnavailableError, f"could not push to {image.name}", f"{if_missing}; for access, run {writer}.")
+    endings: dict[str, tuple[type[MeshmarkError], str, str]] = {
+        "TIMEOUT": (MeshmarkError, f"took over {format_duration(spec.image.timeout)}", "Raise image.timeout."),
+        "EXPIRED": (UnavailableError, "never left the queue", "Raise limits.queue, or try another cloud.region."),
+        "INTERNAL_ERROR": (UnavailableError, "met an error inside Cloud Build", "Try again."),
+        "CANCELLED": (CancelledError, "was cancelled in Cloud Build", ""),
+        "PUSH_FAILED": cannot_push,
+        "PUSH_NOT_AUTHORIZED": cannot_push,
+        "FETCH_SOURCE_FAILED": (
+            UnavailableError,
+            "could not read its source",
+            f"Run {grant.format('storage.objectViewer')}.",
+        ),
+        "LOGGING_FAILURE": (UnavailableError, "could not write its log", f"Run {grant.format('logging.logWriter')}."),
+    }
+    cause = failure.get("type") if build["status"] == "FAILURE" else build["status"]
+    kind, what, fix = endings.get(cause, (MeshmarkError, "failed", ""))
+    sentence = f"Build {build['id']} {what}{f' in step {step}' if step else ''}{f': {detail}' if detail else ''}."
+    return kind(" ".join(filter(None, [sentence, fix, build.get("logUrl") and f"Log: {build['logUrl']}"])))

@@ -1,0 +1,149 @@
+"""Choosing the files that a build sees, and hashing them."""
+
+import hashlib
+import json
+import os
+import stat
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from components.errors import BadInputError
+from components.images.ignore import DockerIgnore, GcloudIgnore
+from components.text import decode_text
+
+_NEVER = frozenset({".git", ".meshmark", "__pycache__", ".env", ".envrc", ".DS_Store"})
+# A folder that holds one of these is a virtual environment, a conda environment, or a tool's cache.
+_MARKS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
+_MB = 1_000_000
+_LARGEST_TEXT = _MB
+
+
+@dataclass(frozen=True, order=True)
+class Entry:
+    """All that a build can tell about a file: no times, owners or exact permissions."""
+
+    name: str
+    kind: Literal["file", "program", "folder", "link"]
+    data: bytes = b""  # A link's is its target.
+
+
+def content_hash(entries: Iterable[Entry]) -> str:
+    listing = [(each.name, each.kind, hashlib.sha256(each.data).hexdigest()) for each in sorted(entries)]
+    return hashlib.sha256(json.dumps(listing).encode()).hexdigest()
+
+
+def with_folders(entries: Iterable[Entry]) -> list[Entry]:
+    """Sorted, with every folder that an entry lies in. Of two entries with one name, the later stays."""
+    by_name = {entry.name: entry for entry in entries}
+    for name in list(by_name):
+        while (name := name.rpartition("/")[0]) and name not in by_name:
+            by_name[name] = Entry(name, "folder")
+    return sorted(by_name.values())
+
+
+def refuse_above(limit_mb: int, sizes: Sequence[tuple[int, str]], source: str) -> None:
+    total = sum(size for size, _ in sizes)
+    if total > limit_mb * _MB:
+        largest = ", ".join(f"{name} ({size / _MB:,.1f} MB)" for size, name in sorted(sizes, reverse=True)[:5])
+        raise BadInputError(
+            f"The source {source} holds {total / _MB:,.1f} MB in {len(sizes):,} files, above the limit of "
+            f"{limit_mb:,} MB. The largest are {largest}. List them in .dockerignore, or raise image.max_source_mb."
+        )
+
+
+class Tree:
+    """A source directory, seen through its ignore files."""
+
+    def __init__(self, root: Path, *, label: str, dockerfile: str | None = None, results: Path | None = None) -> None:
+        self._root = root.resolve()
+        self._label = label
+        self._results = results
+        # The Dockerfile and the ignore files, which travel with an upload even if they are ignored.
+        self.control_files: list[Entry] = []
+        self.links_left_out: list[str] = []
+        self.dockerfile = self._control_text(dockerfile) if dockerfile else None
+        names = [f"{dockerfile}.dockerignore", ".dockerignore"] if dockerfile else [".dockerignore"]
+        name = next((name for name in names if (self._root / name).exists()), names[-1])
+        self._docker = DockerIgnore(self._control_text(name) or "", name)
+        self._gcloud = GcloudIgnore(self._control_text(".gcloudignore") or "", self._control_text)
+
+    def entries(self, limit_mb: int) -> list[Entry]:
+        try:
+            found = list(self._walk(""))
+            sizes = [(status.st_size, name) for name, status in found if stat.S_ISREG(status.st_mode)]
+            refuse_above(limit_mb, sizes, self._label)
+            return with_folders(self._read(name, status.st_mode) for name, status in found)
+        except OSError as error:
+            raise BadInputError(
+                f"Cannot read {error.filename}: {error.strerror}. Make it readable, or list it in .dockerignore."
+            ) from None
+
+    def includes(self, name: str) -> bool:
+        """Whether a file of this name, which need not exist, would be part of the context."""
+        parts = name.split("/")
+        folders = ("/".join(parts[:end]) for end in range(1, len(parts)))
+        if any(self._is_barred(folder, is_folder=True) for folder in folders):
+            return False
+        return not self._is_barred(name, is_folder=False) and not self._docker.ignores(name)
+
+    def _walk(self, folder: str) -> Iterator[tuple[str, os.stat_result]]:
+        with os.scandir(self._root / folder) as listing:
+            children = list(listing)
+        for child in children:
+            name = f"{folder}/{child.name}" if folder else child.name
+            is_folder = child.is_dir(follow_symlinks=False)
+            if self._is_barred(name, is_folder=is_folder):
+                continue
+            ignored = self._docker.ignores(name)
+            if is_folder and (not ignored or self._docker.may_restore_inside(name)):
+                yield from self._walk(name)
+            if ignored:
+                continue
+            if child.is_symlink() and not self._stays_inside(name):
+                self.links_left_out.append(name)
+            elif is_folder or child.is_symlink() or child.is_file():  # Not a socket, pipe or device.
+                yield name, child.stat(follow_symlinks=False)
+
+    def _is_barred(self, name: str, *, is_folder: bool) -> bool:
+        """Whether it stays out whatever `.dockerignore` says."""
+        base = name.rpartition("/")[2]
+        if base in _NEVER or self._gcloud.ignores(name, is_folder=is_folder):
+            return True
+        if not is_folder:
+            return base.startswith(".env.") or base.endswith(".env")
+        path = self._root / name
+        if self._results == self._root and name in ("runs", "open", "history", "sources"):
+            return True
+        return path == self._results or any(os.path.lexists(path / mark) for mark in _MARKS)
+
+    def _stays_inside(self, link: str) -> bool:
+        """An absolute target, or one that leaves and comes back, would mean something else in the image."""
+        target = (self._root / link).readlink()
+        spelled = Path(os.path.normpath(Path(link).parent / target))
+        resolved = Path(os.path.realpath(self._root / link))
+        return not target.is_absolute() and ".." not in spelled.parts and resolved.is_relative_to(self._root)
+
+    def _read(self, name: str, mode: int) -> Entry:
+        path = self._root / name
+        if stat.S_ISLNK(mode):
+            return Entry(name, "link", os.fsencode(path.readlink()))
+        if stat.S_ISDIR(mode):
+            return Entry(name, "folder")
+        return Entry(name, "program" if mode & stat.S_IXUSR else "file", path.read_bytes())
+
+    def _control_text(self, name: str) -> str | None:
+        path = Path(os.path.realpath(self._root / name))
+        if not path.is_relative_to(self._root):
+            raise BadInputError(f"{name} is a link out of the source {self._label}. Copy the file in instead.")
+        try:
+            if not path.is_file():
+                return None
+            if path.stat().st_size > _LARGEST_TEXT:
+                raise BadInputError(f"{name} in {self._label} is above {_LARGEST_TEXT:,} bytes. Is it the right file?")
+            data = path.read_bytes()
+        except OSError as error:
+            raise BadInputError(f"Cannot read {name} in {self._label}: {error.strerror}.") from None
+        self.control_files.append(Entry(path.relative_to(self._root).as_posix(), "file", data))
+        return decode_text(data, name)

@@ -1,0 +1,78 @@
+"""Fetching a revision, and asking a work tree which commit it holds."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from components.errors import MeshmarkError, UnavailableError
+from components.images.logins import basic_authorization
+from components.images.process import run_watched
+
+_FETCH_S = 900.0
+_NO_SUCH_REVISION = ("couldn't find remote ref", "not our ref", "unadvertised object")
+# Set while a git hook runs, these would turn every command here to the hook's repository.
+_REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+
+
+def fetch(url: str, revision: str | None, folder: Path, *, token: str | None, check: Callable[[], None]) -> None:
+    """Checks out what `revision` names now, with its submodules and no history."""
+    if not shutil.which("git"):
+        raise UnavailableError(f"git is needed to fetch {url}, and it is not installed where this step runs.")
+    env = {"GIT_TERMINAL_PROMPT": "0", **_authorization(url, token)}
+    folder.mkdir(parents=True, exist_ok=True)
+    for words in (
+        ["init", "--quiet"],
+        ["remote", "add", "--", "origin", url],
+        ["fetch", "--quiet", "--depth", "1", "--", "origin", revision or "HEAD"],
+        ["-c", "core.autocrlf=false", "checkout", "--quiet", "--detach", "FETCH_HEAD"],
+        ["submodule", "update", "--quiet", "--init", "--recursive", "--depth", "1"],
+    ):
+        finished = run_watched(_git(folder, *words), check=check, timeout_s=_FETCH_S, env=env)
+        if finished.exit_code == 0:
+            continue
+        if any(sign in finished.tail for sign in _NO_SUCH_REVISION):
+            raise MeshmarkError(
+                f"{url} has no {revision or 'HEAD'}. Set image.revision to a branch, a tag or a full commit id."
+            )
+        said = " ".join(finished.tail.split())[:400] or f"no answer in {_FETCH_S:.0f} s"
+        raise UnavailableError(
+            f"Cannot fetch {url}: {said.rstrip('.')}. Check image.source; a private repository needs image.git_token."
+        )
+
+
+def commit_facts(folder: Path, includes: Callable[[str], bool]) -> dict[str, Any]:
+    """The commit, and whether any file that `includes` accepts differs from it. Nothing outside a repository."""
+    if not _output(folder, "ls-files", "--", ".") or not (commit := _output(folder, "rev-parse", "--verify", "HEAD")):
+        return {}
+    changed = _output(folder, "diff", "--name-only", "--no-renames", "--relative", "-z", "HEAD", "--", ".")
+    new = _output(folder, "ls-files", "--others", "--exclude-standard", "-z")
+    names = filter(None, (changed + new).split("\0"))
+    return {"commit": commit.strip(), "uncommitted_changes": any(includes(name.rstrip("/")) for name in names)}
+
+
+def _git(folder: Path, *words: str) -> list[str]:
+    unset = [word for name in _REPOSITORY_VARIABLES for word in ("-u", name)]
+    return ["env", *unset, "git", "--no-optional-locks", "-C", str(folder), *words]
+
+
+def _output(folder: Path, *words: str) -> str:
+    done = subprocess.run(_git(folder, *words), capture_output=True, stdin=subprocess.DEVNULL, check=False)
+    return os.fsdecode(done.stdout) if done.returncode == 0 else ""
+
+
+def _authorization(url: str, token: str | None) -> dict[str, str]:
+    """Through the environment, so that it is in no command line or file; and for this host alone."""
+    if not token:
+        return {}
+    parts = urlsplit(url)
+    login = token.strip() if ":" in token else f"x-access-token:{token.strip()}"
+    count = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
+    return {
+        "GIT_CONFIG_COUNT": str(count + 1),
+        f"GIT_CONFIG_KEY_{count}": f"http.{parts.scheme}://{parts.netloc}/.extraHeader",
+        f"GIT_CONFIG_VALUE_{count}": f"Authorization: {basic_authorization(login)}",
+    }

@@ -1,0 +1,111 @@
+"""The user's source, from a directory, an archive or a git URL, as one list of entries."""
+
+import hashlib
+import re
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from components.errors import BadInputError, UnavailableError
+from components.images import archive, git
+from components.images.context import Entry, Tree
+from components.secrets import resolve_secret
+from components.spec.image import source_kind
+from components.spec.model import Spec
+from components.store.blobs import Blobs, is_remote, open_blobs
+from components.text import near_match
+
+_UNCOMMITTED = "MESHMARK.uncommitted_changes"
+_LINKS = "MESHMARK.links_left_out"
+# An archive may hold more than its ignore files let through, but not without bound.
+_ARCHIVE_ALLOWANCE = 4
+
+
+@dataclass(frozen=True)
+class Source:
+    entries: list[Entry]
+    control_files: list[Entry]
+    dockerfile: str | None  # Its text.
+    facts: dict[str, Any]  # For the result's environment.
+
+
+def read_source(spec: Spec, check: Callable[[], None] = lambda: None) -> Source:
+    location = spec.image.source_location or "."
+    if source_kind(location) == "disk" and Path(location).expanduser().is_dir():
+        return _from_folder(spec, Path(location).expanduser())
+    try:
+        with tempfile.TemporaryDirectory(prefix="meshmark-source-") as scratch:
+            if source_kind(location) == "git":
+                token = resolve_secret(spec.image.git_token, spec) if spec.image.git_token else None
+                git.fetch(location, spec.image.revision, Path(scratch), token=token, check=check)
+                return _from_folder(spec, Path(scratch))
+            limit_mb = spec.image.max_source_mb * _ARCHIVE_ALLOWANCE
+            headers = archive.unpack(_download(location), Path(scratch), label=location, limit_mb=limit_mb)
+            return _from_folder(spec, Path(scratch), _facts_in(headers))
+    except OSError as error:
+        raise UnavailableError(
+            f"Cannot unpack {location}: {error.strerror}. Set TMPDIR to a place with room."
+        ) from None
+
+
+def upload_source(spec: Spec, blobs: Blobs) -> str:
+    """Stores the source as an archive that builds the same image, and returns where."""
+    source = read_source(spec)
+    data = archive.pack([*source.control_files, *source.entries], _headers_for(source.facts))
+    return store_archive(blobs, data)
+
+
+def archive_name(data: bytes) -> str:
+    """Made from the content, so that an archive is sent once and never changes under a schedule."""
+    return f"sources/{hashlib.sha256(data).hexdigest()}.tar.gz"
+
+
+def store_archive(blobs: Blobs, data: bytes) -> str:
+    name = archive_name(data)
+    folder, _, file = name.partition("/")
+    if file not in blobs.children(folder):
+        blobs.write(name, data)
+    return blobs.uri(name)
+
+
+def _from_folder(spec: Spec, folder: Path, facts: dict[str, Any] | None = None) -> Source:
+    label, dockerfile = spec.image.source_location or ".", spec.image.dockerfile_path
+    results = None if is_remote(spec.results) else Path(spec.results).resolve()
+    tree = Tree(folder, label=label, dockerfile=dockerfile, results=results)
+    if dockerfile and tree.dockerfile is None:
+        others = [str(path.relative_to(folder)) for glob in ("*", "*/*") for path in folder.glob(f"{glob}ockerfile*")]
+        raise BadInputError(
+            f"There is no {dockerfile} in the source {label}.{near_match(dockerfile, others)} "
+            "Set image.source and image.dockerfile; or set image.base to lay the source over an image."
+        )
+    entries = tree.entries(spec.image.max_source_mb)
+    if facts is None:
+        control_names = {entry.name for entry in tree.control_files}
+        facts = git.commit_facts(folder, lambda name: name in control_names or tree.includes(name))
+    if tree.links_left_out:
+        facts = {**facts, "links_left_out": sorted(tree.links_left_out)[:20]}
+    return Source(entries, tree.control_files, tree.dockerfile, facts)
+
+
+def _download(location: str) -> bytes:
+    folder, _, name = location.rpartition("/")
+    data = open_blobs(folder or ("/" if location.startswith("/") else ".")).read(name)
+    if data is None:
+        raise BadInputError(f"There is no directory or archive at {location}. Check image.source.")
+    return data
+
+
+def _headers_for(facts: dict[str, Any]) -> dict[str, str]:
+    headers = {_LINKS: "\n".join(facts["links_left_out"])} if "links_left_out" in facts else {}
+    if "commit" in facts:
+        headers |= {"comment": facts["commit"], _UNCOMMITTED: str(facts["uncommitted_changes"]).lower()}
+    return headers
+
+
+def _facts_in(headers: dict[str, str]) -> dict[str, Any]:
+    facts: dict[str, Any] = {"links_left_out": headers[_LINKS].split("\n")} if _LINKS in headers else {}
+    if re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", headers.get("comment", "")):
+        facts |= {"commit": headers["comment"], "uncommitted_changes": headers.get(_UNCOMMITTED) == "true"}
+    return facts

@@ -1,0 +1,68 @@
+"""Who a build reports to and takes its orders from: a run's folder, or a terminal."""
+
+import hashlib
+import sys
+import uuid
+from typing import Literal, Protocol
+
+from components.images.step import BUILD_NOTE
+from components.progress import Announcer
+from components.store.owner import Owner
+from components.store.result import FORMAT, Stored
+from components.store.runs import Run
+
+
+class BuildNote(Stored):
+    """Enough for another process to find a build and stop it."""
+
+    format: int = FORMAT
+    where: Literal["cloud-build", "local"]
+    process: Owner | None = None
+
+
+class Watch(Protocol):
+    @property
+    def owner(self) -> str:
+        """Marks the builds that are ours to cancel. A retried step has the same one."""
+
+    def say(self, message: str) -> None: ...
+
+    def check(self) -> None:
+        """Raises CancelledError if the work should stop."""
+
+    def note(self, note: BuildNote) -> None: ...
+
+
+class RunWatch:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._announcer = Announcer(run)
+        self.owner = hashlib.sha256(run.uri().encode()).hexdigest()[:32]
+
+    def say(self, message: str) -> None:
+        self._announcer.say("build-image", message)
+
+    def check(self) -> None:
+        self._run.raise_if_halted()
+
+    def note(self, note: BuildNote) -> None:
+        self._run.blobs.write(self._run.name(BUILD_NOTE), note.model_dump_json().encode())
+
+
+class TerminalWatch:
+    """For a build outside any run, which only Ctrl-C stops."""
+
+    def __init__(self) -> None:
+        self.owner = uuid.uuid4().hex
+        self._last = ""
+
+    def say(self, message: str) -> None:
+        if message != self._last:
+            print(message, file=sys.stderr, flush=True)
+        self._last = message
+
+    def check(self) -> None:
+        pass
+
+    def note(self, note: BuildNote) -> None:
+        pass
