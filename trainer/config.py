@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 VARIABLE = "MESHMARK_TRAINER"
 FORMAT = 1
 FLOP_RULE = "6 x matmul parameters + 6 x layers x sequence x heads x head size, a token (causal; remat not counted)"
+XLA_QUERY_BLOCK = 512  # XLA attention takes a longer sequence in blocks of at least this many queries.
 
 Platform = Literal["cpu", "gpu", "tpu"]
 Attention = Literal["xla", "cudnn", "splash"]
@@ -57,12 +58,8 @@ class MeshShape:
     tensor: int = 1
 
     @property
-    def batch_shards(self) -> int:
-        return self.data * self.fsdp
-
-    @property
     def devices(self) -> int:
-        return self.batch_shards * self.tensor
+        return self.data * self.fsdp * self.tensor
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,6 +83,7 @@ class Training:
     attention: Attention | Literal["auto"] = "auto"
     remat: Remat = "none"
     scan_layers: bool = False
+    loss_chunk: int = 2048  # The most tokens whose logits exist at once.
     learning_rate: float = 3e-4
     seed: int = 0
     data: tuple[str, ...] = ("synthetic",)
@@ -103,8 +101,8 @@ class Training:
 
     @property
     def tokens_per_pass(self) -> int:
-        """How many tokens one device sees in one forward and backward pass."""
-        return self.tokens_per_step // (self.accumulation * self.mesh.batch_shards)
+        """How many tokens one device owns in one forward and backward pass."""
+        return self.tokens_per_step // (self.accumulation * self.mesh.devices)
 
     def kernel_obstacle(self, attention: Attention) -> str | None:
         """What an attention kernel needs and this run lacks, if anything."""
@@ -120,6 +118,7 @@ class Training:
 class Probing:
     message_bytes: tuple[int, ...]
     seconds: float  # Spent on each measurement.
+    dtype: Dtype = "float32"
     drills: tuple[Drill, ...] = ()
 
 

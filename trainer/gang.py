@@ -1,11 +1,13 @@
 """Meeting the other hosts, and checking that the devices are the ones asked for."""
 
 import contextlib
+import itertools
 import math
 import os
 import platform
 import socket
 import time
+from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
@@ -16,6 +18,10 @@ from trainer import __version__
 from trainer.config import Config, TrainerError
 from trainer.records import Joined, Phase
 from trainer.reporter import Reporter
+
+# All hosts meet in the same order, from their main threads, so a count names a meeting.
+_meetings = (f"meshmark-{number}" for number in itertools.count())
+_MEETING_TIMEOUT_MS = 24 * 3600 * 1000  # Supervision ends a stall long before.
 
 
 def join(config: Config, reporter: Reporter) -> None:
@@ -32,15 +38,41 @@ def join(config: Config, reporter: Reporter) -> None:
     reporter.send(Joined(environment=reporter.summary.environment))
 
 
+def host_number() -> int:
+    """As the target counts. On TPUs, jax.process_index() follows the host's place in the slice instead."""
+    return int(os.environ.get("JAX_PROCESS_ID", "0"))
+
+
 def leave() -> None:
     """Waits for every host, since the others abort if host 0 takes the coordinator away from under them."""
     jax.distributed.shutdown()
 
 
-def barrier(name: str, timeout_s: float = 3600.0) -> None:
-    """Waits for every host, without using the devices. Each name serves once."""
+def barrier() -> None:
+    """Waits for every host, without using the devices."""
     if jax.process_count() > 1:
-        _coordinator_client().wait_at_barrier(name, int(timeout_s * 1000))
+        _coordinator_client().wait_at_barrier(next(_meetings), _MEETING_TIMEOUT_MS)
+
+
+def from_host_0(compute: Callable[[], str]) -> str:
+    """What `compute` gives on host 0, on every host."""
+    if jax.process_count() == 1:
+        return compute()
+    name = next(_meetings)
+    if jax.process_index() == 0:
+        _coordinator_client().key_value_set(name, compute())
+    return str(_coordinator_client().blocking_key_value_get(name, _MEETING_TIMEOUT_MS))
+
+
+def from_all_hosts(value: str) -> list[str]:
+    """Every host's value, in order."""
+    if jax.process_count() == 1:
+        return [value]
+    name = next(_meetings)
+    _coordinator_client().key_value_set(f"{name}/{jax.process_index()}", value)
+    barrier()
+    found = dict(_coordinator_client().key_value_dir_get(name))
+    return [found[f"{name}/{host}"] for host in range(jax.process_count())]
 
 
 def _coordinator_client() -> Any:
@@ -48,7 +80,7 @@ def _coordinator_client() -> Any:
 
 
 def _connect(config: Config, reporter: Reporter, hosts: int) -> None:
-    address, host = os.environ["JAX_COORDINATOR_ADDRESS"], int(os.environ["JAX_PROCESS_ID"])
+    address, host = os.environ["JAX_COORDINATOR_ADDRESS"], host_number()
     name, _, port = address.rpartition(":")
     name = name.strip("[]")
     # gRPC would send the hosts' own traffic to a proxy. It reads this variable first, and other clients ignore it.
@@ -67,8 +99,7 @@ def _connect(config: Config, reporter: Reporter, hosts: int) -> None:
         initialization_timeout=patience_s,
         heartbeat_timeout_seconds=math.ceil(config.stall_s) + 100,
     )
-    if config.platform == "cpu":
-        _bind_gloo(own_address)
+    _bind_gloo(own_address)
 
 
 def _await_coordinator(name: str, port: int, *, listening: bool, patience_s: float, reporter: Reporter) -> str:

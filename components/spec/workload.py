@@ -74,7 +74,7 @@ class HelloWorkload(Section):
 class ProbeWorkload(Section):
     kind: Literal["probe"] = "probe"
     """Each host's matmul rate and memory bandwidth, and the bandwidth of collectives across all of them."""
-    message_bytes: Annotated[tuple[Annotated[int, Field(ge=4, le=1 << 33)], ...], OneOrMany] = ()
+    message_bytes: Annotated[tuple[Annotated[int, Field(ge=4, le=1 << 32)], ...], OneOrMany] = ()
     """The sizes for collectives. By default 64 KiB to 16 MiB on CPUs, and 1 MiB to 1 GiB on accelerators."""
     duration: Duration = 0.5
     """How long each measurement is repeated for."""

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from components.spec.workload import BuiltinWorkload, LlmWorkload, ProbeWorkload
 from components.targets.base import Finding, LogLine
 from components.workloads.base import Expectations, Program
-from components.workloads.layout import resolve_training
+from components.workloads.layout import fastest_dtype, resolve_training
 from components.workloads.memory import estimate_memory
 from trainer.config import FLOP_RULE, VARIABLE, Config, Drill, Probing, Training
 from trainer.records import Record, decode
@@ -86,13 +86,14 @@ class Builtin:
         return _RUNTIME_BYTES + machines.devices_per_host * estimate_memory(self.training, machines).total
 
     def _probing(self) -> Probing | None:
+        dtype = fastest_dtype(self._spec.machines)
         on_cpu = self._spec.machines.platform == "cpu"
         sizes = tuple(1 << power for power in (range(16, 25, 4) if on_cpu else range(20, 31, 2)))
         if isinstance(self._section, ProbeWorkload):
             chosen = tuple(sorted(set(self._section.message_bytes))) or sizes
-            return Probing(message_bytes=chosen, seconds=self._section.duration, drills=self._drills(0))
+            return Probing(message_bytes=chosen, seconds=self._section.duration, dtype=dtype, drills=self._drills(0))
         if isinstance(self._section, LlmWorkload) and self._section.probe_first:
-            return Probing(message_bytes=sizes[-2:-1], seconds=0.25)
+            return Probing(message_bytes=sizes[-2:-1], seconds=0.25, dtype=dtype)
         return None
 
     def _drills(self, attempt: int) -> tuple[Drill, ...]:

@@ -70,8 +70,10 @@ def _dtype(section: "LlmWorkload", machines: Hardware) -> Dtype:
         raise ValueError(f"workload.dtype is bfloat16, which {machines.name} lacks. Use auto, float16 or float32")
     if section.dtype == "float16" and machines.platform == "tpu":
         raise ValueError("workload.dtype is float16, which TPUs lack. Use auto, bfloat16 or float32")
-    if section.dtype != "auto":
-        return section.dtype
+    return fastest_dtype(machines) if section.dtype == "auto" else section.dtype
+
+
+def fastest_dtype(machines: Hardware) -> Dtype:
     return "float32" if machines.platform == "cpu" else "bfloat16" if machines.has_bfloat16 else "float16"
 
 
@@ -85,12 +87,7 @@ def _check_divisions(training: Training) -> None:
         ("mesh.tensor", mesh.tensor, "workload.model.kv_heads", model.kv_heads),
         ("mesh.tensor", mesh.tensor, "workload.model.mlp_width", model.mlp_width),
         ("mesh.tensor", mesh.tensor, "workload.model.vocab", model.vocab),
-        (
-            "accumulation",
-            training.accumulation,
-            "workload.batch_per_device x workload.mesh.tensor",
-            training.batch // mesh.batch_shards,
-        ),
+        ("accumulation", training.accumulation, "workload.batch_per_device", training.batch // mesh.devices),
     ]
     for key, part, whole_name, whole in pairs:
         if whole % part:

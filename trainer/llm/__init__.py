@@ -1,0 +1,1 @@
+"""Training a Llama-style decoder."""

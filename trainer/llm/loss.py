@@ -1,0 +1,59 @@
+"""The output head and cross-entropy, a chunk of tokens at a time, so that all the logits never exist at once.
+
+Remat would do that at the price of a fourth matmul. Here the forward pass takes each chunk's gradient on the spot.
+"""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+
+_PADDING = -1
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def cross_entropy(chunk: int, hidden: jax.Array, head: jax.Array, targets: jax.Array, weight: jax.Array) -> jax.Array:
+    """`weight` times the sum of the tokens' losses. It is applied before any gradient is rounded to 16 bits."""
+    losses = jax.lax.map(lambda part: _softmax(*part, head)[0], _in_chunks(chunk, hidden, targets))
+    return jnp.sum(losses) * weight
+
+
+def _in_chunks(chunk: int, hidden: jax.Array, targets: jax.Array) -> tuple[jax.Array, jax.Array]:
+    count = -(-len(targets) // chunk)
+    padding = -len(targets) % count
+    hidden = jnp.pad(hidden, ((0, padding), (0, 0)))
+    targets = jnp.pad(targets, (0, padding), constant_values=_PADDING)
+    return hidden.reshape(count, -1, hidden.shape[1]), targets.reshape(count, -1)
+
+
+def _softmax(hidden: jax.Array, targets: jax.Array, head: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The summed loss, and its gradient by the logits."""
+    logits = jnp.dot(hidden, head, preferred_element_type=jnp.float32)
+    top = logits.max(axis=1, keepdims=True)
+    exponentials = jnp.exp(logits - top)
+    total = exponentials.sum(axis=1, keepdims=True)
+    targets = targets[:, None]
+    real = targets != _PADDING
+    losses = jnp.log(total) + top - jnp.take_along_axis(logits, targets, axis=1, mode="clip")
+    return jnp.sum(losses * real), exponentials * (real / total) - (jnp.arange(head.shape[1]) == targets)
+
+
+def _forward(
+    chunk: int, hidden: jax.Array, head: jax.Array, targets: jax.Array, weight: jax.Array
+) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+    def take_chunk(by_head: jax.Array, part: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, tuple[jax.Array, ...]]:
+        loss, by_logits = _softmax(*part, head)
+        by_logits = (by_logits * weight).astype(head.dtype)
+        by_head += jnp.einsum("td,tv->dv", part[0], by_logits, preferred_element_type=jnp.float32)
+        return by_head, (loss, jnp.einsum("tv,dv->td", by_logits, head))
+
+    zero = jnp.zeros(head.shape, jnp.float32)
+    by_head, (losses, by_hidden) = jax.lax.scan(take_chunk, zero, _in_chunks(chunk, hidden, targets))
+    return losses.sum() * weight, (by_hidden.reshape(-1, hidden.shape[1])[: len(targets)], by_head.astype(head.dtype))
+
+
+def _backward(_: int, gradients: tuple[jax.Array, jax.Array], by_loss: jax.Array) -> tuple[jax.Array | None, ...]:
+    return *(gradient * by_loss.astype(gradient.dtype) for gradient in gradients), None, None
+
+
+cross_entropy.defvjp(_forward, _backward)
