@@ -1,0 +1,95 @@
+"""The running test cluster, and the images that its tests share. Each is built once for each test run."""
+
+import os
+import subprocess
+import uuid
+from pathlib import Path
+
+import pytest
+
+from tests.cli import meshmark_json
+from tests.cluster.tools import kubectl
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """The cluster's folder."""
+    if "MESHMARK_TEST_CLUSTER" not in os.environ:
+        pytest.fail("This test needs the test cluster. Run it with `make test-cluster`, or under tests/cluster/run.")
+    return Path(os.environ["MESHMARK_TEST_CLUSTER"])
+
+
+@pytest.fixture(scope="session")
+def kubeconfig(cluster):
+    return Path(os.environ["KUBECONFIG"])
+
+
+@pytest.fixture(scope="session")
+def registry(cluster):
+    """HOST:PORT, without TLS."""
+    return os.environ["MESHMARK_TEST_REGISTRY"]
+
+
+@pytest.fixture(scope="session")
+def busybox_image(registry):
+    """A shell in 1 MB, which every node has already."""
+    return f"{registry}/busybox:1"
+
+
+@pytest.fixture(scope="session")
+def base_image(cluster, registry):
+    """Debian with Python, in place of python:slim."""
+    image = f"{registry}/base:debian"
+    pushed = cluster / "state" / "base-pushed"
+    if not pushed.exists():
+        container = subprocess.check_output(["buildah", "from", "scratch"], text=True).strip()
+        for words in (
+            ["add", "--quiet", container, (cluster / "state" / "base.tar").resolve(), "/"],
+            ["config", "--env", "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", container],
+            ["commit", "--quiet", "--rm", "--format", "docker", container, image],
+            ["push", "--quiet", "--tls-verify=false", image],
+        ):
+            subprocess.run(["buildah", *words], check=True)
+        pushed.touch()
+    return image
+
+
+@pytest.fixture(scope="session")
+def builder_overrides(registry):
+    """KEY=VALUE words that build with buildah into the cluster's registry, from the cluster's wheels."""
+    wheels = os.environ["MESHMARK_TEST_WHEELS"]
+    return (
+        "image.builder=buildah",
+        f"image.registry=http://{registry}/meshmark",
+        "image.args.PIP_NO_INDEX=1",
+        f"image.args.PIP_FIND_LINKS={wheels}",
+        f"image.args.PIP_TRUSTED_HOST={wheels.split('/')[2]}",
+    )
+
+
+@pytest.fixture(scope="session")
+def image_overrides(builder_overrides, base_image):
+    """KEY=VALUE words with which a pipeline builds the built-in trainer here."""
+    return (*builder_overrides, f"image.base={base_image}")
+
+
+@pytest.fixture(scope="session")
+def trainer_image(image_overrides):
+    """The CPU trainer, by digest."""
+    return meshmark_json("build", "hello", *image_overrides, timeout=900)["ref"]
+
+
+@pytest.fixture(scope="session")
+def steps_image(builder_overrides, base_image):
+    """The steps image, by digest."""
+    return meshmark_json("build", "--steps", "--steps-base", base_image, *builder_overrides, timeout=900)["ref"]
+
+
+@pytest.fixture
+def namespace(cluster):
+    """A namespace of the test's own, with its default service account ready."""
+    name = f"test-{uuid.uuid4().hex[:8]}"
+    kubectl("create", "namespace", name)
+    kubectl("wait", "--for=create", "serviceaccount/default", "--namespace", name, "--timeout=60s")
+    yield name
+    kubectl("delete", "namespace", name, "--wait=false")
