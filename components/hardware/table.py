@@ -13,6 +13,8 @@ from typing import Literal
 GIB = 1 << 30
 
 Fabric = Literal["tcp", "tcpx", "tcpxo", "rdma", "ici"]
+# The network interfaces that a machine has for its GPUs alone.
+GPU_INTERFACES = {"tcpx": 4, "tcpxo": 8, "rdma": 8}
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from components.hardware.table import GPU_INTERFACES
 from components.spec.base import AnyCase, Duration, FreeForm, OneOrMany, ProcessText, Section
 
 if TYPE_CHECKING:
     from components.spec.model import Spec
 
+CONTAINER = "host"
 OWN_LABELS = ("meshmark/", "app.kubernetes.io/managed-by")
 _LABEL = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
@@ -126,6 +128,33 @@ class KubernetesSection(Section):
             raise ValueError("target.node_pool names one pool, but each of hardware.slices needs its own. Remove it")
         if taken := [key for key in self.labels if key.startswith(OWN_LABELS)]:
             raise ValueError(f"target.labels has {taken[0]}, which meshmark sets itself. Remove it")
+        self._check_gpudirect(spec)
+        self._check_patch()
         paths = [volume.path.rstrip("/") for volume in self.volumes]
         if twice := [path for path in paths if paths.count(path) > 1]:
             raise ValueError(f"target.volumes has {twice[0]} twice. Give each volume its own path")
+
+    def _check_gpudirect(self, spec: "Spec") -> None:
+        machines, named = spec.machines, len(self.gpudirect.networks)
+        wanted = GPU_INTERFACES.get(machines.fabric)
+        if wanted and named not in (0, wanted):
+            raise ValueError(f"target.gpudirect.networks has {named} names, but {machines.machine_type} needs {wanted}")
+        if wanted and self.host_network and self.gpudirect.enabled:
+            raise ValueError("target.host_network cannot be mixed with GPUDirect. Set target.gpudirect.enabled=false")
+
+    def _check_patch(self) -> None:
+        for key, value in self.patch.items():
+            if key not in ("metadata", "spec") or not isinstance(value, dict):
+                raise ValueError(
+                    f"target.patch.{key} is not part of a pod template, which has the mappings metadata and spec"
+                )
+        pod, labels = self.patch.get("spec", {}), self.patch.get("metadata", {}).get("labels", {})
+        if own := [key for key in ("restartPolicy", "hostname", "subdomain") if key in pod]:
+            raise ValueError(f"target.patch sets spec.{own[0]}, which the gang depends on. Remove it")
+        if not isinstance(labels, dict) or any(key.startswith(OWN_LABELS) for key in labels):
+            raise ValueError("target.patch.metadata.labels must be a mapping, without meshmark's own labels")
+        containers = pod.get("containers", [])
+        if not isinstance(containers, list) or not all(
+            isinstance(each, dict) and isinstance(each.get("name"), str) for each in containers
+        ):
+            raise ValueError(f"target.patch.spec.containers must be a list of items with a name, such as {CONTAINER}")

@@ -1,0 +1,175 @@
+"""Calls to a Kubernetes API server, with JSON as plain data.
+
+The official client turns each reply into Python classes, which takes far longer than the call for a large cluster.
+"""
+
+import json
+import ssl
+import threading
+import urllib.request
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+from urllib.parse import urlencode, urlsplit
+
+import urllib3
+
+from components.errors import UnavailableError
+from components.retry import TRANSIENT_STATUSES, with_retries
+from components.targets.kubernetes.objects import Object
+
+T = TypeVar("T")
+
+THREADS = 8
+_PAGE = 1000
+_TIMEOUT = urllib3.Timeout(connect=10, read=60)
+# Until the server has answered once, an error more likely means a wrong address than an outage.
+_FIRST_PATIENCE_S = 5.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Endpoint:
+    url: str
+    origin: str  # How it was found, for messages.
+    tls: dict[str, Any]  # Arguments of urllib3.PoolManager.
+    authorization: Callable[[], str | None]  # Asked before every call, so that it can renew a token.
+    proxy: str | None = None
+
+
+def proxy_for(url: str) -> str | None:
+    """The proxy that HTTPS_PROXY and NO_PROXY choose. Like kubectl, it never uses one for this machine."""
+    address = urlsplit(url)
+    if address.hostname in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(address.netloc):
+        return None
+    return urllib.request.getproxies().get(address.scheme)
+
+
+class ApiError(UnavailableError):
+    def __init__(self, message: str, status: int = 0, *, transient: bool = False, words: str = "") -> None:
+        super().__init__(message)
+        self.status = status  # 0 if there was no reply.
+        self.transient = transient
+        self.words = words  # The server's own.
+
+
+class Api:
+    """Connects on first use. Threads may share it."""
+
+    def __init__(self, find_endpoint: Callable[[], Endpoint]) -> None:
+        self._find_endpoint = find_endpoint
+        self._lock = threading.Lock()
+        self._connection: tuple[Endpoint, urllib3.PoolManager] | None = None
+        self._answered = False
+
+    def get(self, path: str) -> Object | None:
+        """None if there is no such object."""
+        return self._unless_missing("GET", path)
+
+    def items(self, path: str, **query: str) -> Iterator[Object]:
+        """Holds one page at a time. There are none if the server does not know the kind."""
+        page = self._unless_missing("GET", path, limit=str(_PAGE), **query)
+        while page:
+            yield from page.get("items") or ()
+            token = page["metadata"].get("continue")
+            page = self.call("GET", path, limit=str(_PAGE), **query, **{"continue": token}) if token else None
+
+    def create(self, path: str, body: Object) -> Object | None:
+        """None if the name is taken."""
+        try:
+            return self.call("POST", path, body, fieldValidation="Strict")
+        except ApiError as error:
+            if error.status == 409:
+                return None
+            raise
+
+    def delete(self, path: str, options: Object | None = None, **query: str) -> None:
+        """Deletes an object or a collection, with all that it owns, if it is there."""
+        self._unless_missing("DELETE", path, {"propagationPolicy": "Background", **(options or {})}, **query)
+
+    def call(self, method: str, path: str, body: Object | None = None, /, **query: str) -> Object:
+        def once() -> Object:
+            with self.open(method, path, body, query) as response:
+                try:
+                    return dict(json.loads(response.read()))
+                except (ValueError, TypeError):
+                    raise ApiError(f"The reply to {path} is not a Kubernetes object. Check the address.") from None
+
+        return self.retrying(once)
+
+    def retrying(self, call: Callable[[], T], patience_s: float = 0) -> T:
+        return with_retries(
+            call,
+            transient=lambda error: isinstance(error, ApiError) and error.transient,
+            patience_s=patience_s or (0 if self._answered else _FIRST_PATIENCE_S),
+        )
+
+    @contextmanager
+    def open(
+        self, method: str, path: str, body: Object | None, query: dict[str, str], timeout: urllib3.Timeout = _TIMEOUT
+    ) -> Iterator[urllib3.BaseHTTPResponse]:
+        """One try, with the reply still to be read. Raises ApiError for anything but success."""
+        endpoint, pool = self._connect()
+        headers = {"Accept": "application/json, */*", "Accept-Encoding": "gzip", "User-Agent": "meshmark"}
+        with self._lock:
+            if authorization := endpoint.authorization():
+                headers["Authorization"] = authorization
+        url = f"{endpoint.url}{path}?{urlencode(query)}"
+        response = None
+        try:
+            response = pool.request(
+                method, url, json=body, headers=headers, timeout=timeout, retries=False, preload_content=False
+            )
+            if response.status >= 300:
+                raise self._refusal(endpoint, response)
+            self._answered = True
+            yield response
+        except (urllib3.exceptions.HTTPError, ssl.SSLError) as error:
+            raise ApiError(
+                f"Cannot reach Kubernetes at {endpoint.url} ({endpoint.origin}): {error}. "
+                "Check that the cluster is up, and that this machine may reach and trusts that address.",
+                transient="CERTIFICATE_VERIFY_FAILED" not in str(error),
+            ) from None
+        finally:
+            if response is not None:
+                response.close()  # Once it is read to its end, its connection is back in the pool and stays open.
+                response.release_conn()
+
+    def _refusal(self, endpoint: Endpoint, response: urllib3.BaseHTTPResponse) -> ApiError:
+        text = response.read().decode(errors="replace")
+        try:
+            words = str(json.loads(text)["message"]).rstrip(".")
+        except (ValueError, KeyError, TypeError):
+            words = text.strip()[:300]
+        status, fix = response.status, ""
+        transient = status in TRANSIENT_STATUSES or (status == 409 and "has been modified" in words)
+        if status == 401:
+            # Credentials that worked have lapsed: look them up afresh, once.
+            transient, self._answered, self._connection = self._answered, False, None
+            fix = " Log in to the cluster again."
+        else:
+            self._answered = True
+        if status == 403:
+            fix = " `meshmark check` lists the permissions that are missing."
+        message = f"Kubernetes at {endpoint.url} ({endpoint.origin}) answered {status}: {words}.{fix}"
+        return ApiError(message, status, transient=transient, words=words)
+
+    def _unless_missing(self, method: str, path: str, body: Object | None = None, /, **query: str) -> Object | None:
+        try:
+            return self.call(method, path, body, **query)
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    def _connect(self) -> tuple[Endpoint, urllib3.PoolManager]:
+        with self._lock:
+            connection = self._connection
+            if connection is None:
+                endpoint = self._find_endpoint()
+                if endpoint.proxy:
+                    pool: urllib3.PoolManager = urllib3.ProxyManager(endpoint.proxy, maxsize=THREADS, **endpoint.tls)
+                else:
+                    pool = urllib3.PoolManager(maxsize=THREADS, **endpoint.tls)
+                connection = self._connection = endpoint, pool
+            return connection

@@ -1,0 +1,76 @@
+"""Finding the API server, and the credentials for it."""
+
+import os
+from pathlib import Path
+
+from components.errors import UnavailableError
+from components.spec.kubernetes import KubernetesSection
+from components.spec.model import Spec
+from components.targets.kubernetes.api import Api, Endpoint, proxy_for
+
+SERVICE_ACCOUNT_FILES = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+
+
+def connect(spec: Spec, section: KubernetesSection) -> Api:
+    """Touches neither the network nor a file until the first call."""
+    return Api(lambda: _endpoint(spec, section))
+
+
+def _endpoint(spec: Spec, section: KubernetesSection) -> Endpoint:
+    if section.cluster:
+        from components.targets.kubernetes.gke import gke_endpoint
+
+        return gke_endpoint(spec, section)
+    in_a_pod = "KUBERNETES_SERVICE_HOST" in os.environ and (SERVICE_ACCOUNT_FILES / "token").exists()
+    if in_a_pod and not (section.context or os.environ.get("KUBECONFIG")):
+        return _from_pod()
+    return _from_kubeconfig(section.context)
+
+
+def _from_pod() -> Endpoint:
+    host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ.get("KUBERNETES_SERVICE_PORT", "443")
+    return Endpoint(
+        url=f"https://{f'[{host}]' if ':' in host else host}:{port}",
+        origin="the cluster that this step runs in",
+        tls={"ca_certs": str(SERVICE_ACCOUNT_FILES / "ca.crt")},
+        # The kubelet replaces the token before it expires.
+        authorization=lambda: f"Bearer {(SERVICE_ACCOUNT_FILES / 'token').read_text().strip()}",
+    )
+
+
+def _from_kubeconfig(context: str | None) -> Endpoint:
+    files = os.environ.get("KUBECONFIG") or "~/.kube/config"
+    if not any(Path(file).expanduser().is_file() for file in files.split(os.pathsep)):
+        raise UnavailableError(
+            f"No cluster is named, and there is no kubeconfig at {files}. "
+            "Set target.cluster to a GKE cluster, or KUBECONFIG to a kubeconfig file."
+        )
+    from kubernetes import client, config
+
+    settings = client.Configuration()
+    try:
+        config.load_kube_config(files, context, settings, persist_config=False)
+        name = context or config.list_kube_config_contexts(files)[1]["name"]
+    except Exception as error:  # The loader lets through whatever its parsers raise.
+        # A YAML error quotes the file, which holds credentials.
+        problem = str(error).rstrip(".") if isinstance(error, config.ConfigException) else type(error).__name__
+        raise UnavailableError(
+            f"Cannot use the kubeconfig {files}: {problem}. "
+            "`kubectl config get-contexts` lists the values for target.context."
+        ) from None
+    tls = {
+        "cert_reqs": "CERT_REQUIRED" if settings.verify_ssl else "CERT_NONE",
+        "ca_certs": settings.ssl_ca_cert,
+        "cert_file": settings.cert_file,
+        "key_file": settings.key_file,
+        "server_hostname": settings.tls_server_name,
+    }
+    url = settings.host.rstrip("/")
+    return Endpoint(
+        url=url,
+        origin=f"context {name}",
+        tls=tls if url.startswith("https:") else {},
+        # This runs the context's credential plugin again once its token has expired.
+        authorization=lambda: settings.auth_settings().get("BearerToken", {}).get("value"),
+        proxy=proxy_for(url),
+    )

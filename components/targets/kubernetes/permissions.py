@@ -1,0 +1,57 @@
+"""The RBAC rules that meshmark needs on a cluster, as data."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from components.spec.kubernetes import KubernetesSection
+from components.spec.model import Spec
+from components.targets.kubernetes.gpudirect import fabric_in_use
+from components.targets.kubernetes.objects import JOBS, JOBSETS, Object, Resource
+from components.targets.kubernetes.pod import copied_secrets
+
+_KUEUE = "kueue.x-k8s.io"
+
+
+@dataclass(frozen=True)
+class Rule:
+    group: str
+    resource: str
+    verbs: tuple[str, ...]
+    scope: Literal["namespace", "cluster"] = "namespace"  # A Role in target.namespace, or a ClusterRole.
+    required: bool = False  # Without the others a run works, but says less about what is wrong.
+    names: tuple[str, ...] = ()
+
+    def to_rbac(self) -> Object:
+        rule = {"apiGroups": [self.group], "resources": [self.resource], "verbs": list(self.verbs)}
+        return rule | ({"resourceNames": list(self.names)} if self.names else {})
+
+
+def rules(spec: Spec, section: KubernetesSection, workload: Resource | None = None) -> list[Rule]:
+    """`workload` is the kind that owns the gang, by default a Job or JobSet as target.kind says."""
+    workload = workload or (JOBS if spec.target.kind == "job" else JOBSETS)
+    wanted = [
+        (True, Rule(workload.group, workload.plural, ("create", "get", "list", "delete"), required=True)),
+        (True, Rule("", "pods", ("list", "deletecollection"), required=True)),
+        (True, Rule("", "pods/log", ("get",), required=True)),
+        (workload == JOBS, Rule("", "services", ("create",), required=True)),
+        (workload == JOBSETS, Rule("batch", "jobs", ("list",), required=True)),
+        (copied_secrets(spec, section), Rule("", "secrets", ("create",), required=True)),
+        (True, Rule("", "events", ("list",))),
+        (True, Rule("", "resourcequotas", ("list",))),
+        (True, Rule("", "serviceaccounts", ("get",))),
+        (any(volume.claim for volume in section.volumes), Rule("", "persistentvolumeclaims", ("get",))),
+        (section.queue, Rule(_KUEUE, "workloads", ("list",))),
+        (section.queue, Rule(_KUEUE, "localqueues", ("list",))),
+        (True, Rule("", "namespaces", ("get",), "cluster", names=(section.namespace,))),
+        (True, Rule("", "nodes", ("list",), "cluster")),
+        (True, Rule("", "pods", ("list",), "cluster")),
+        (not section.cluster, Rule("", "configmaps", ("get",), "cluster", names=("cluster-autoscaler-status",))),
+        (section.queue, Rule(_KUEUE, "clusterqueues", ("get",), "cluster")),
+        (section.queue, Rule(_KUEUE, "resourceflavors", ("list",), "cluster")),
+        (section.priority, Rule(_KUEUE, "workloadpriorityclasses", ("get",), "cluster")),
+        (section.priority_class, Rule("scheduling.k8s.io", "priorityclasses", ("get",), "cluster")),
+        (any(volume.bucket for volume in section.volumes), Rule("storage.k8s.io", "csidrivers", ("get",), "cluster")),
+        (fabric_in_use(spec, section), Rule("apps", "daemonsets", ("list",), "cluster")),
+        (fabric_in_use(spec, section), Rule("networking.gke.io", "networks", ("list",), "cluster")),
+    ]
+    return [rule for needed, rule in wanted if needed]

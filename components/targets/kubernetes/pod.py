@@ -1,0 +1,102 @@
+"""The pod of one host, whatever creates it."""
+
+from components.spec.kubernetes import CONTAINER, KubernetesSection, Volume
+from components.spec.model import Spec
+from components.targets.base import Gang
+from components.targets.kubernetes import gpudirect, marks, placement
+from components.targets.kubernetes.objects import Object, literal
+from components.targets.kubernetes.patch import patched
+
+FUSE_DRIVER = "gcsfuse.csi.storage.gke.io"
+# The modes let an image's non-root user write.
+_FUSE_OPTIONS = "implicit-dirs,file-mode=666,dir-mode=777"
+# Slice traffic, the multi-slice coordinator, and metrics.
+_TPU_PORTS = (8471, 8080, 8431)
+
+
+def pod_template(spec: Spec, section: KubernetesSection, gang: Gang, *, launch: Object) -> Object:
+    """`launch` is a patch with whatever the workload's kind decides: the command, ranks, the DNS name."""
+    template: Object = {
+        "metadata": {
+            "labels": marks.labels(section, gang),
+            "annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"},
+        },
+        "spec": _pod(spec, section, gang),
+    }
+    fabric = gpudirect.fabric_in_use(spec, section)
+    for patch in (
+        gpudirect.pod_patch(fabric, section, CONTAINER) if fabric else {},
+        *(_volume_patch(f"volume-{index}", volume) for index, volume in enumerate(section.volumes)),
+        launch,
+        {"spec": {"containers": [{"name": CONTAINER, "env": _environment(spec, section, gang)}]}},
+        section.patch,
+    ):
+        template = patched(template, patch)
+    return template
+
+
+def copied_secrets(spec: Spec, section: KubernetesSection) -> dict[str, str]:
+    """The references that a pod cannot follow itself. Their values go into a Secret with the gang's name."""
+    return {name: each for name, each in spec.secrets.items() if not each.startswith(f"k8s:{section.namespace}/")}
+
+
+def variables(values: dict[str, str]) -> list[Object]:
+    return [{"name": name, "value": literal(value)} for name, value in values.items()]
+
+
+def _pod(spec: Spec, section: KubernetesSection, gang: Gang) -> Object:
+    on_tpus = spec.machines.platform == "tpu"
+    container: Object = {
+        "name": CONTAINER,
+        "image": gang.image,
+        "resources": placement.resources(spec, section),
+        "securityContext": {"allowPrivilegeEscalation": False},
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "volumeMounts": [{"name": "shared-memory", "mountPath": "/dev/shm"}],
+    }
+    if on_tpus:
+        container["ports"] = [{"containerPort": port} for port in _TPU_PORTS]
+    pod: Object = {
+        "restartPolicy": "Never",
+        # Otherwise the program is process 1, which the kernel shields from every signal that it does not handle.
+        "shareProcessNamespace": True,
+        "enableServiceLinks": False,
+        "automountServiceAccountToken": section.service_account is not None,
+        **placement.scheduling(spec, section, gang),
+        "containers": [container],
+        "volumes": [{"name": "shared-memory", "emptyDir": {"medium": "Memory"}}],
+    }
+    if section.service_account:
+        pod["serviceAccountName"] = section.service_account
+    if section.pull_secrets:
+        pod["imagePullSecrets"] = [{"name": name} for name in section.pull_secrets]
+    if section.host_network or (section.host_network is None and on_tpus and spec.machines.slices > 1):
+        pod |= {"hostNetwork": True, "dnsPolicy": "ClusterFirstWithHostNet"}
+    return pod
+
+
+def _environment(spec: Spec, section: KubernetesSection, gang: Gang) -> list[Object]:
+    fabric = gpudirect.fabric_in_use(spec, section)
+    values = {**(gpudirect.environment(fabric) if fabric else {}), **gang.env}
+    found = variables({name: value for name, value in values.items() if name not in spec.secrets})
+    copied = copied_secrets(spec, section)
+    for name, reference in spec.secrets.items():
+        secret, key = (gang.name, name) if name in copied else reference.split("/")[1:]
+        found.append({"name": name, "valueFrom": {"secretKeyRef": {"name": secret, "key": key}}})
+    return found
+
+
+def _volume_patch(name: str, volume: Volume) -> Object:
+    patch: Object = {}
+    if volume.bucket:
+        attributes = {"bucketName": volume.bucket.removeprefix("gs://").rstrip("/"), "mountOptions": _FUSE_OPTIONS}
+        source: Object = {"csi": {"driver": FUSE_DRIVER, "readOnly": volume.read_only, "volumeAttributes": attributes}}
+        patch["metadata"] = {"annotations": {"gke-gcsfuse/volumes": "true"}}
+    else:
+        source = {"persistentVolumeClaim": {"claimName": volume.claim, "readOnly": volume.read_only}}
+    mount = {"name": name, "mountPath": volume.path, "readOnly": volume.read_only}
+    patch["spec"] = {
+        "volumes": [{"name": name, **source}],
+        "containers": [{"name": CONTAINER, "volumeMounts": [mount]}],
+    }
+    return patch

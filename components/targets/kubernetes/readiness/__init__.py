@@ -1,0 +1,1 @@
+"""Whether a cluster can run a gang, and if not, why."""

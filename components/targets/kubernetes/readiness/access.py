@@ -1,0 +1,168 @@
+"""Whether this account may run the gang in this namespace, and whether what its pods refer to exists."""
+
+import shlex
+from concurrent.futures import ThreadPoolExecutor
+
+from components.errors import MeshmarkError
+from components.targets.base import Finding, Level
+from components.targets.kubernetes import objects
+from components.targets.kubernetes.api import THREADS, ApiError
+from components.targets.kubernetes.lifecycle import secret_objects
+from components.targets.kubernetes.objects import Object, amount, dig
+from components.targets.kubernetes.permissions import Rule, rules
+from components.targets.kubernetes.pod import FUSE_DRIVER
+from components.targets.kubernetes.readiness.fit import amounts
+from components.targets.kubernetes.readiness.request import Request
+
+_ACCESS_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+_SELF_REVIEWS = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
+_DRY_RUN_PATIENCE_S = 3.0
+_JOBSET_RELEASE = "https://github.com/kubernetes-sigs/jobset/releases/download/v0.12.0/manifests.yaml"
+
+
+def check_permissions(request: Request) -> list[Finding]:
+    needed = [rule for rule in rules(request.spec, request.section, request.resource) if rule.required]
+    asked = [(rule, verb) for rule in needed for verb in rule.verbs]
+    with ThreadPoolExecutor(THREADS) as threads:
+        answers = list(threads.map(lambda each: _is_allowed(request, *each), asked))
+    if not (denied := [each for each, allowed in zip(asked, answers, strict=True) if not allowed]):
+        return [Finding(Level.OK, "permissions", f"This account may run gangs in namespace {request.namespace}.")]
+    try:
+        review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
+        user = dig(request.api.call("POST", _SELF_REVIEWS, review), "status", "userInfo", "username")
+    except ApiError:
+        user = "USER"
+    lacking = dict.fromkeys(rule for rule, _ in denied)
+    what = ", ".join(f"{verb} {rule.resource}" for rule, verb in denied)
+    fix = " && ".join(_grant(rule, request.namespace, user) for rule in lacking)
+    return [Finding(Level.NEVER, "permissions", f"{user} may not {what} in namespace {request.namespace}.", fix)]
+
+
+def _is_allowed(request: Request, rule: Rule, verb: str) -> bool:
+    resource, _, subresource = rule.resource.partition("/")
+    attributes = {"namespace": request.namespace, "group": rule.group, "resource": resource, "subresource": subresource}
+    review = request.api.call("POST", _ACCESS_REVIEWS, {"spec": {"resourceAttributes": {**attributes, "verb": verb}}})
+    return bool(review["status"]["allowed"])
+
+
+def _grant(rule: Rule, namespace: str, user: str) -> str:
+    role, resource = f"meshmark-{rule.resource.replace('/', '-')}", f"{rule.resource}.{rule.group}".rstrip(".")
+    return (
+        f"kubectl create role {role} -n {namespace} --verb {','.join(rule.verbs)} --resource {resource} && "
+        f"kubectl create rolebinding {role} -n {namespace} --role {role} --user {shlex.quote(user)}"
+    )
+
+
+def check_namespace(request: Request) -> list[Finding]:
+    name = request.namespace
+    namespace = request.api.get(objects.NAMESPACES.path(name=name))
+    if namespace is None or dig(namespace, "status", "phase") == "Terminating":
+        state = "does not exist" if namespace is None else "is being deleted"
+        return [Finding(Level.NEVER, "namespace", f"Namespace {name} {state}.", f"kubectl create namespace {name}")]
+    return []
+
+
+def check_workload(request: Request) -> list[Finding]:
+    """Has the API server, with its webhooks, judge the real object without storing it."""
+    kind, api_version = request.workload["kind"], request.resource.api_version
+    if request.api.get(f"/apis/{api_version}") is None:
+        install = f"kubectl apply --server-side -f {_JOBSET_RELEASE}"
+        fix = install if request.resource == objects.JOBSETS else f"Install the controller for {kind}."
+        return [Finding(Level.NEVER, kind, f"{kind} ({api_version}) is not installed in the cluster.", fix)]
+
+    def warnings() -> list[str]:
+        path, query = request.resource.path(request.namespace), {"dryRun": "All", "fieldValidation": "Strict"}
+        with request.api.open("POST", path, request.workload, query) as response:
+            return response.headers.getlist("Warning")
+
+    try:
+        said = request.api.retrying(warnings, _DRY_RUN_PATIENCE_S)
+    except ApiError as error:
+        told_elsewhere = "cannot create resource" in error.words or "exceeded quota" in error.words
+        if error.status in (404, 409) or told_elsewhere:
+            return []
+        if error.transient:
+            message = f"The cluster cannot accept a {kind} now: {error.words or error}"
+            return [Finding(Level.NOT_YET, kind, message, "kubectl get pods --all-namespaces | grep -E 'jobset|kueue'")]
+        fix = "Check target.patch; `meshmark plan` shows the object."
+        return [Finding(Level.NEVER, kind, f"The cluster would refuse the {kind}: {error.words}.", fix)]
+    return [Finding(Level.OK, kind, f"The API server accepts the {kind}."), *_pod_security(request, said)]
+
+
+def _pod_security(request: Request, warnings: list[str]) -> list[Finding]:
+    label = "pod-security.kubernetes.io/enforce"
+    if not (violations := [each.partition('"')[2].replace("\\", "") for each in warnings if "PodSecurity" in each]):
+        return []
+    level = dig(request.api.get(objects.NAMESPACES.path(name=request.namespace)), "metadata", "labels", label)
+    if f'"{level}:' not in violations[0]:
+        return []
+    fix = (
+        f"Meet it with target.patch, or run: kubectl label --overwrite namespace {request.namespace} {label}=privileged"
+    )
+    return [Finding(Level.NEVER, "namespace", f"The pods {violations[0][:-1]}.", fix)]
+
+
+def check_service_account(request: Request) -> list[Finding]:
+    name, namespace = request.pod.get("serviceAccountName"), request.namespace
+    if not name or request.api.get(objects.SERVICE_ACCOUNTS.path(namespace, name)):
+        return []
+    message = f"There is no service account {name} in namespace {namespace}."
+    return [Finding(Level.NEVER, "service account", message, f"kubectl create serviceaccount {name} -n {namespace}")]
+
+
+def check_priority_class(request: Request) -> list[Finding]:
+    name = request.section.priority_class
+    if not name or request.api.get(objects.PRIORITY_CLASSES.path(name=name)):
+        return []
+    fix = "Set target.priority_class to one from: kubectl get priorityclasses"
+    return [Finding(Level.NEVER, "priority", f"There is no PriorityClass {name}.", fix)]
+
+
+def check_volumes(request: Request) -> list[Finding]:
+    findings, namespace, volumes = [], request.namespace, request.section.volumes
+    for claim in filter(None, (volume.claim for volume in volumes)):
+        if not request.api.get(objects.CLAIMS.path(namespace, claim)):
+            message = f"There is no PersistentVolumeClaim {claim} in namespace {namespace}."
+            findings.append(Finding(Level.NEVER, "volumes", message, f"kubectl get pvc -n {namespace}"))
+    if any(volume.bucket for volume in volumes) and not request.api.get(objects.CSI_DRIVERS.path(name=FUSE_DRIVER)):
+        cluster = request.section.cluster or "CLUSTER"
+        fix = f"gcloud container clusters update {cluster} --update-addons GcsFuseCsiDriver=ENABLED"
+        findings.append(Finding(Level.NEVER, "volumes", "The cluster has no Cloud Storage FUSE driver.", fix))
+    return findings
+
+
+def check_secrets(request: Request) -> list[Finding]:
+    try:
+        secret_objects(request.spec, request.section, request.gang)
+    except MeshmarkError as error:
+        return [Finding(Level.NEVER, "secrets", str(error), "Correct the reference under `secrets`.")]
+    return []
+
+
+def check_quotas(request: Request) -> list[Finding]:
+    quotas = request.api.items(objects.QUOTAS.path(request.namespace))
+    unscoped = [quota for quota in quotas if not quota["spec"].keys() & {"scopes", "scopeSelector"}]
+    return [finding for quota in unscoped for finding in _quota_findings(request, quota)]
+
+
+def _quota_findings(request: Request, quota: Object) -> list[Finding]:
+    name, used = quota["metadata"]["name"], amounts(dig(quota, "status", "used"))
+    totals = request.totals | amounts({"pods": str(request.gang.hosts)})
+    edit = f"kubectl edit resourcequota {name} -n {request.namespace}"
+    findings = []
+    for key, hard in amounts(quota["spec"].get("hard")).items():
+        resource = key.removeprefix("requests.").removeprefix("count/")
+        wanted = totals.get(resource)
+        if not wanted and resource in ("cpu", "memory"):
+            message = (
+                f"ResourceQuota {name} refuses pods that request no {resource}, unless a LimitRange adds a default."
+            )
+            findings.append(Finding(Level.WARNING, "quota", message, f"Set target.{resource}"))
+        elif wanted and wanted > hard - used.get(key, 0):
+            level = Level.NEVER if wanted > hard else Level.WARNING if request.section.queue else Level.NOT_YET
+            message = (
+                f"The gang needs {amount(resource, wanted)}. ResourceQuota {name} allows {amount(resource, hard)}, "
+                f"with {amount(resource, used.get(key, 0))} in use."
+            )
+            findings.append(Finding(level, "quota", message, edit))
+    return findings

@@ -1,0 +1,134 @@
+"""Whether Kueue would ever admit the gang."""
+
+from fractions import Fraction
+
+from components.targets.base import Finding, Level
+from components.targets.kubernetes.kueue import Kueue, find_kueue
+from components.targets.kubernetes.objects import (
+    NAMESPACES,
+    Object,
+    amount,
+    condition,
+    dig,
+    labels_of,
+    quantity,
+    selects,
+)
+from components.targets.kubernetes.readiness.request import Request
+
+_KUEUE_RELEASE = "https://github.com/kubernetes-sigs/kueue/releases/download/v0.19.2/manifests.yaml"
+
+
+def check_queue(request: Request) -> list[Finding]:
+    name, namespace = request.section.queue, request.namespace
+    if not name:
+        return []
+    if (kueue := find_kueue(request.api)) is None:
+        fix = f"Remove target.queue, or run: kubectl apply --server-side -f {_KUEUE_RELEASE}"
+        return [_queue(Level.NEVER, f"target.queue is {name}, but Kueue is not installed in the cluster.", fix)]
+    queues = {
+        each["metadata"]["name"]: each for each in request.api.items(kueue.resource("localqueues").path(namespace))
+    }
+    if name not in queues:
+        message = f"There is no LocalQueue {name} in namespace {namespace}. It has: {', '.join(queues) or 'none'}."
+        return [_queue(Level.NEVER, message, "Set target.queue and target.namespace from: kubectl get localqueues -A")]
+    behind = queues[name]["spec"].get("clusterQueue")
+    if not behind or (cluster_queue := request.api.get(kueue.resource("clusterqueues").path(name=behind))) is None:
+        message = f"LocalQueue {name} feeds ClusterQueue {behind}, which does not exist."
+        return [_queue(Level.NEVER, message, "kubectl get clusterqueues")]
+    problems = [
+        *(_inactive(cluster_queue, "ClusterQueue", "") or _inactive(queues[name], "LocalQueue", f" -n {namespace}")),
+        *_closed_to_namespace(request, cluster_queue),
+        *_quota(request, kueue, cluster_queue),
+    ]
+    return problems or [_queue(Level.OK, f"Queue {name} is active, and ClusterQueue {behind} has the quota free.")]
+
+
+def check_priority(request: Request) -> list[Finding]:
+    name = request.section.priority
+    kueue = find_kueue(request.api) if name else None
+    if not (name and kueue) or request.api.get(kueue.resource("workloadpriorityclasses").path(name=name)):
+        return []
+    fix = "Set target.priority from `kubectl get workloadpriorityclasses`, or target.priority_class for a pod's class."
+    return [Finding(Level.NEVER, "priority", f"There is no WorkloadPriorityClass {name}.", fix)]
+
+
+def _inactive(queue: Object, kind: str, scope: str) -> list[Finding]:
+    name = queue["metadata"]["name"]
+    if queue["spec"].get("stopPolicy", "None") != "None":
+        fix = f"""kubectl patch {kind.lower()} {name}{scope} --type merge -p '{{"spec":{{"stopPolicy":"None"}}}}'"""
+        return [_queue(Level.NOT_YET, f"{kind} {name} is stopped ({queue['spec']['stopPolicy']}).", fix)]
+    if inactive := condition(queue, "Active", "False"):
+        message = f"{kind} {name} is not active ({inactive.get('reason')}): {inactive.get('message', '').rstrip('.')}."
+        level = Level.NEVER if "NotFound" in inactive.get("reason", "") else Level.NOT_YET
+        return [_queue(level, message, f"kubectl describe {kind.lower()} {name}{scope}")]
+    return []
+
+
+def _closed_to_namespace(request: Request, queue: Object) -> list[Finding]:
+    name, selector = queue["metadata"]["name"], queue["spec"].get("namespaceSelector")
+    if selector == {}:
+        return []
+    if selector and (namespace := request.api.get(NAMESPACES.path(name=request.namespace))):
+        labels = labels_of(namespace)
+        exact = (selector.get("matchLabels") or {}).items() <= labels.items()
+        if exact and selects(selector.get("matchExpressions") or [], labels):
+            return []
+    message = f"The namespaceSelector of ClusterQueue {name} leaves out namespace {request.namespace}."
+    return [_queue(Level.NEVER, message, f"kubectl edit clusterqueue {name}")]
+
+
+def _quota(request: Request, kueue: Kueue, queue: Object) -> list[Finding]:
+    name, groups = queue["metadata"]["name"], queue["spec"].get("resourceGroups") or []
+    edit = f"kubectl edit clusterqueue {name}"
+    selector = request.pod.get("nodeSelector") or {}
+    unfit = {
+        flavor["metadata"]["name"]
+        for flavor in request.api.items(kueue.resource("resourceflavors").path())
+        if any(selector.get(key, value) != value for key, value in (dig(flavor, "spec", "nodeLabels") or {}).items())
+    }
+    findings = []
+    for resource, wanted in request.totals.items():
+        group = next((group for group in groups if resource in group["coveredResources"]), None)
+        if group is None:
+            # Kueue can be configured to ignore a resource, but nobody does that with the accelerator.
+            level = Level.NEVER if resource == request.accelerator else Level.WARNING
+            findings.append(
+                _queue(level, f"ClusterQueue {name} has no quota for {resource}, which the hosts request.", edit)
+            )
+        elif not (flavors := [flavor for flavor in group["flavors"] if flavor["name"] not in unfit]):
+            message = f"No flavor of ClusterQueue {name} for {resource} has node labels that match this hardware."
+            findings.append(_queue(Level.NEVER, message, edit))
+        else:
+            findings += _amount_findings(queue, flavors, resource, wanted)
+    return findings
+
+
+def _amount_findings(queue: Object, flavors: list[Object], resource: str, wanted: Fraction) -> list[Finding]:
+    """All hosts get the same flavor, so one flavor must hold them all."""
+    name, cohort = queue["metadata"]["name"], queue["spec"].get("cohortName") or queue["spec"].get("cohort")
+    quotas = {flavor["name"]: _entry(flavor, resource) for flavor in flavors}
+    nominal = {flavor: quantity(quota.get("nominalQuota", 0)) for flavor, quota in quotas.items()}
+    usage = dig(queue, "status", "flavorsReservation") or dig(queue, "status", "flavorsUsage") or ()
+    used = {flavor["name"]: quantity(_entry(flavor, resource).get("total", 0)) for flavor in usage}
+    needs = f"The gang needs {amount(resource, wanted)}, and ClusterQueue {name} has"
+    if wanted <= max(nominal.values()):
+        free = max(most - used.get(flavor, 0) for flavor, most in nominal.items())
+        message = f"{needs} {amount(resource, max(free, 0))} free. It will wait, for up to limits.queue."
+        return [] if wanted <= free else [_queue(Level.WARNING, message, "kubectl get workloads --all-namespaces")]
+    may_borrow = cohort and any(
+        "borrowingLimit" not in quota or wanted <= nominal[flavor] + quantity(quota["borrowingLimit"])
+        for flavor, quota in quotas.items()
+    )
+    message = f"{needs} a quota of {amount(resource, max(nominal.values()))}."
+    if may_borrow:
+        message += f" It runs only if cohort {cohort} lends the rest."
+    return [_queue(Level.WARNING if may_borrow else Level.NEVER, message, f"kubectl edit clusterqueue {name}")]
+
+
+def _entry(flavor: Object, resource: str) -> Object:
+    return next((each for each in flavor.get("resources") or () if each["name"] == resource), {})
+
+
+def _queue(level: Level, message: str, fix: str = "") -> Finding:
+    return Finding(level, "queue", message, fix)

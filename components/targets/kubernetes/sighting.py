@@ -1,0 +1,134 @@
+"""What one pod says about its host."""
+
+import re
+from dataclasses import dataclass, replace
+
+from components.spec.kubernetes import CONTAINER
+from components.targets.base import HostState, HostStatus, Trouble
+from components.targets.kubernetes.objects import Object, condition, dig, seconds
+from components.targets.kubernetes.prologue import REFUSAL
+
+_PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff")
+_HOPELESS = ("InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError", "CreateContainerError")
+# A registry that many nodes pull from at once may turn some away. Before Kubernetes 1.32, a back-off gives no cause.
+_PASSING_PULL_FAILURE = re.compile(
+    r"\b(429|50[0234]) [A-Z]|toomanyrequests|QPS exceeded|timeout|reset by peer|\bEOF\b|^Back-off pulling image \S+$"
+)
+_PULL_PATIENCE_S = 120.0
+# The gang's Secret is created a moment after its pods, and the kubelet tries again every ten seconds or so.
+_SECRET_PATIENCE_S = 60.0
+_SIDECAR_RESTARTS = 3
+_NODE_TAKEN = ("Terminated", "Shutdown", "NodeShutdown", "Preempting")
+
+
+@dataclass(frozen=True)
+class Sighting:
+    status: HostStatus
+    # When someone asked to delete the pod, if its program had not ended by then. Who did is for the gang to say.
+    deleted_at: float | None = None
+    unreachable: bool = False  # Its node has stopped reporting, so the rest is out of date.
+
+
+def deletion_requested(pod: Object) -> float | None:
+    due = seconds(pod["metadata"].get("deletionTimestamp"))
+    return due and due - pod["metadata"].get("deletionGracePeriodSeconds", 0)
+
+
+def program_state(pod: Object) -> Object:
+    """The state of the program's container. It has one of the keys waiting, running and terminated, or none."""
+    statuses = dig(pod, "status", "containerStatuses") or ()
+    return next((each.get("state") or {} for each in statuses if each["name"] == CONTAINER), {})
+
+
+def sight(pod: Object, now: float) -> Sighting:
+    status = _progress(pod, now)
+    if disruption := _disruption(pod, status):
+        return Sighting(replace(status, trouble=disruption[0], detail=disruption[1]))
+    deleted_at = deletion_requested(pod)
+    if deleted_at is not None and status.ended_at is not None and status.ended_at < deleted_at:
+        deleted_at = None
+    # Only the control plane marks a pod as not ready while its containers are.
+    unreachable = bool(
+        status.state is HostState.RUNNING
+        and condition(pod, "Ready", "False")
+        and condition(pod, "ContainersReady")
+        and not pod["spec"].get("readinessGates")
+    )
+    if unreachable:
+        status = replace(status, detail=f"node {pod['spec'].get('nodeName')} has stopped reporting")
+    return Sighting(status, deleted_at, unreachable)
+
+
+def _progress(pod: Object, now: float) -> HostStatus:
+    state, node = program_state(pod), pod["spec"].get("nodeName")
+    where = f"pod {pod['metadata']['name']}" + (f" on {node}" if node else "")
+    if ended := state.get("terminated"):
+        return _ended(ended, where)
+    if dig(pod, "status", "phase") in ("Failed", "Succeeded"):
+        # The kubelet turned it away, or its node went before the program could report an end.
+        detail = dig(pod, "status", "message") or dig(pod, "status", "reason") or "it ended with no exit code"
+        return HostStatus(state=HostState.ENDED, trouble=Trouble.LOST, detail=detail, where=where)
+    if running := state.get("running"):
+        return HostStatus(state=HostState.RUNNING, where=where, started_at=seconds(running.get("startedAt")))
+    if not node:
+        unscheduled = condition(pod, "PodScheduled", "False") or {}
+        detail = unscheduled.get("message", "").partition(" preemption:")[0] or "waiting for the scheduler"
+        return HostStatus(state=HostState.PENDING, detail=detail, where=where)
+    return _starting(pod, where, now)
+
+
+def _ended(ended: Object, where: str) -> HostStatus:
+    reason, message = ended.get("reason"), ended.get("message", "").strip()
+    trouble, detail = None, ""
+    if reason == "OOMKilled" and ended["exitCode"]:
+        trouble, detail = Trouble.OUT_OF_MEMORY, "the kernel killed it (OOMKilled); see target.memory"
+    elif reason in ("StartError", "ContainerCannotRun") or message.startswith(REFUSAL):
+        trouble, detail = Trouble.CANNOT_START, message.removeprefix(REFUSAL)
+    elif reason == "ContainerStatusUnknown":
+        trouble, detail = Trouble.LOST, message
+    return HostStatus(
+        state=HostState.ENDED,
+        exit_code=ended["exitCode"],
+        trouble=trouble,
+        detail=detail,
+        where=where,
+        started_at=seconds(ended.get("startedAt")) or None,
+        ended_at=seconds(ended.get("finishedAt")),
+    )
+
+
+def _starting(pod: Object, where: str, now: float) -> HostStatus:
+    age = now - (seconds(dig(pod, "status", "startTime")) or now)
+    statuses = [
+        each for key in ("initContainerStatuses", "containerStatuses") for each in dig(pod, "status", key) or ()
+    ]
+    detail = ""
+    for each in statuses:
+        waiting = dig(each, "state", "waiting") or {}
+        reason, message = waiting.get("reason", ""), waiting.get("message", "")
+        if reason in _PULL_FAILURES:
+            hopeless = age > _PULL_PATIENCE_S or not _PASSING_PULL_FAILURE.search(message)
+        elif message == f'secret "{pod["spec"].get("subdomain")}" not found':
+            hopeless = age > _SECRET_PATIENCE_S
+        else:
+            hopeless = reason in _HOPELESS or each.get("restartCount", 0) >= _SIDECAR_RESTARTS
+        if message or hopeless:
+            detail = f"{reason} for image {each['image']} in pod {pod['metadata']['name']}: {message}"
+        if hopeless:
+            return HostStatus(state=HostState.STARTING, trouble=Trouble.CANNOT_START, detail=detail, where=where)
+    return HostStatus(state=HostState.STARTING, detail=detail, where=where)
+
+
+def _disruption(pod: Object, status: HostStatus) -> tuple[Trouble, str] | None:
+    """What the cluster did to the pod, unless its program had ended by then."""
+    marked = condition(pod, "DisruptionTarget") or {}
+    reason, message = dig(pod, "status", "reason"), dig(pod, "status", "message") or ""
+    if reason == "Evicted" and "low on resource: memory" in message:
+        return Trouble.OUT_OF_MEMORY, message
+    if reason == "Evicted" or reason in _NODE_TAKEN:
+        # With no mark, the pod was evicted for passing a limit of its own.
+        return Trouble.PREEMPTED if marked or reason in _NODE_TAKEN else Trouble.LOST, message or reason
+    marked_at = seconds(marked.get("lastTransitionTime"))
+    if not marked or (status.ended_at and marked_at and status.ended_at < marked_at):
+        return None
+    return Trouble.PREEMPTED, marked.get("message") or marked.get("reason", "")
