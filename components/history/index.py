@@ -1,8 +1,123 @@
-"""Which runs a benchmark has had, in order."""
+"""Which runs a benchmark has had, in order.
 
-from components.store.blobs import Blobs
+Each finished run leaves one empty object in `history/NAME/runs/`. Its name says enough to choose the few results that
+are worth reading, and since no object is ever shared or rewritten, writers need no lock.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from datetime import UTC, datetime
+from itertools import islice
+from typing import NamedTuple
+
+from pydantic import ValidationError
+
+from components.errors import BadInputError
+from components.history.key import comparison_key, in_baseline
+from components.store.blobs import Blobs, StoreError, is_remote
 from components.store.result import Result
+from components.text import near_match
+
+POINT_MARK = "@"  # A sweep's points are named BENCHMARK@KEY=VALUE.
+Warn = Callable[[str], None]
+
+_DRILL = "drill"
+_NO_KEY = "none"
+_ENTRY = re.compile(r"\d{8}T\d{6}\.\d{6}Z~[A-Za-z0-9][\w.-]*~[a-z]+~\w+")
+_READERS = 16
+
+
+class Entry(NamedTuple):
+    """Entries sort by time."""
+
+    stamp: str
+    run_id: str
+    outcome: str  # Or `drill`.
+    key: str  # Or `none`, for a run that stays out of every baseline.
+
+    @classmethod
+    def of(cls, result: Result) -> "Entry":
+        return cls(
+            f"{parse_time(result.ended_at):%Y%m%dT%H%M%S.%fZ}",
+            result.run_id,
+            _DRILL if result.drill else result.outcome.value,
+            comparison_key(result) if in_baseline(result) else _NO_KEY,
+        )
+
+    @property
+    def time(self) -> datetime:
+        return datetime.fromisoformat(self.stamp)
+
+    @property
+    def is_drill(self) -> bool:
+        return self.outcome == _DRILL
+
+    @property
+    def in_baseline(self) -> bool:
+        return self.key != _NO_KEY
+
+
+def parse_time(text: str) -> datetime:
+    time = datetime.fromisoformat(text)
+    return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
 
 
 def record(blobs: Blobs, result: Result) -> None:
-    blobs.create(f"history/{result.name}/runs/{result.run_id}", b"")
+    """Enters a stored result in its benchmark's history. Entering it again changes nothing."""
+    blobs.create(f"history/{result.name}/runs/{'~'.join(Entry.of(result))}", b"")
+
+
+def entries(blobs: Blobs, name: str) -> list[Entry]:
+    """Oldest first. It lists one folder and reads nothing."""
+    return sorted(Entry(*each.split("~")) for each in blobs.children(f"history/{name}/runs") if _ENTRY.fullmatch(each))
+
+
+def entries_before(blobs: Blobs, result: Result) -> list[Entry]:
+    own = Entry.of(result)
+    return [each for each in entries(blobs, result.name) if each.stamp <= own.stamp and each.run_id != own.run_id]
+
+
+def benchmark_names(blobs: Blobs, wanted: str | None = None) -> list[str]:
+    """All names with a history, or `wanted` and the points of its sweeps."""
+    names = [name for name in blobs.children("history") if not name.startswith(".")]
+    if wanted is None:
+        return names
+    if found := [name for name in names if name == wanted or name.startswith(wanted + POINT_MARK)]:
+        return found
+    raise BadInputError(
+        f"No benchmark named {wanted} has a run in {blobs.uri()}.{near_match(wanted, names)} "
+        "`meshmark history` lists what is there, and --results names another store."
+    )
+
+
+def read_results(blobs: Blobs, run_ids: Iterable[str], warn: Warn) -> Iterator[Result]:
+    """The results in the order given. One that is damaged or gone is reported and skipped."""
+    if not is_remote(blobs.uri()):
+        yield from filter(None, (_read_result(blobs, run_id, warn) for run_id in run_ids))
+        return
+    from concurrent.futures import ThreadPoolExecutor
+
+    waiting = iter(run_ids)
+    with ThreadPoolExecutor(_READERS) as pool:
+        while batch := list(islice(waiting, 4 * _READERS)):
+            yield from filter(None, pool.map(lambda run_id: _read_result(blobs, run_id, warn), batch))
+
+
+def _read_result(blobs: Blobs, run_id: str, warn: Warn) -> Result | None:
+    name = f"runs/{run_id}/result.json"
+    try:
+        if (data := blobs.read(name)) is not None:
+            result = Result.model_validate_json(data)
+            parse_time(result.ended_at)
+            return result
+        problem = "is missing"
+    except ValidationError as error:
+        problem = f"is damaged ({error.errors()[0]['msg']})"
+    except ValueError as error:
+        problem = f"is damaged ({error})"
+    except StoreError as error:
+        if is_remote(blobs.uri()):
+            raise  # An outage must not pass for an empty history.
+        problem = f"cannot be read ({error.__cause__})"
+    warn(f"{blobs.uri(name)} {problem}, and was skipped.")
+    return None

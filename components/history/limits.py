@@ -2,16 +2,19 @@
 
 from collections.abc import Mapping
 
+from components.history.comparison import Limit
 from components.spec.gate import Gate
 
 
-def broken_limits(metrics: Mapping[str, float], gate: Gate) -> list[str]:
-    """One sentence for each limit that a measured metric is outside."""
-    below = [(name, "below gate.min", limit) for name, limit in gate.min.items() if metrics.get(name, limit) < limit]
-    above = [(name, "above gate.max", limit) for name, limit in gate.max.items() if metrics.get(name, limit) > limit]
-    return [_sentence(name, metrics[name], side, limit) for name, side, limit in below + above]
+def check_limits(metrics: Mapping[str, float], gate: Gate) -> list[Limit]:
+    """Every metric that the gate names must be in `metrics`."""
+    return [
+        *(Limit(metric=m, kind="min", limit=at, value=metrics[m], kept=metrics[m] >= at) for m, at in gate.min.items()),
+        *(Limit(metric=m, kind="max", limit=at, value=metrics[m], kept=metrics[m] <= at) for m, at in gate.max.items()),
+    ]
 
 
-def _sentence(name: str, value: float, side: str, limit: float) -> str:
-    by = f"{100 * abs(value / limit - 1):.3g}% " if limit else ""
-    return f"{name} is {value:.6g}, {by}{side}.{name} of {limit:g}."
+def describe_limit(limit: Limit) -> str:
+    by = f"{100 * abs(limit.value / limit.limit - 1):.4g}% " if limit.limit else ""
+    side = "within" if limit.kept else by + ("below" if limit.kind == "min" else "above")
+    return f"{limit.metric} is {limit.value:.6g}, {side} the limit gate.{limit.kind}.{limit.metric} of {limit.limit:g}."

@@ -1,12 +1,13 @@
 """The metrics that a gate may name, and how to write them for people."""
 
+import re
 from typing import NamedTuple
 
 
 class Metric(NamedTuple):
     label: str
     lower_is_better: bool | None
-    unit: str = ""  # "%" shows a fraction as a percentage.
+    unit: str = ""  # "%" shows a fraction as a percentage, and "B" shows bytes as GiB.
 
 
 METRICS = {
@@ -18,15 +19,32 @@ METRICS = {
     "first_step_s": Metric("Time to first step", True, "s"),
     "initial_loss": Metric("Initial loss", True),
     "final_loss": Metric("Final loss", True),
+    "held_out_loss": Metric("Held-out loss", True),
     "psum": Metric("All-reduce of ones", None),
     "wall_time_s": Metric("Wall time", True, "s"),
     "cost": Metric("Cost of the run", True),
     "cost_per_million_tokens": Metric("Cost of a million tokens", True),
+    "peak_device_memory_bytes": Metric("Peak device memory", True, "B"),
+    "peak_host_memory_bytes": Metric("Peak host memory", True, "B"),
+    "matmul_tflops_per_device": Metric("Measured matmul rate", False, "TFLOP/s"),
+    "matmul_tflops": Metric("Slowest matmul rate", False, "TFLOP/s"),
+    "memory_gb_per_s": Metric("Slowest memory", False, "GB/s"),
+    "all_reduce_gb_per_s": Metric("All-reduce", False, "GB/s"),
+    "all_gather_gb_per_s": Metric("All-gather", False, "GB/s"),
+    "reduce_scatter_gb_per_s": Metric("Reduce-scatter", False, "GB/s"),
 }
+_SIZED_COLLECTIVE = re.compile(r"(all_reduce|all_gather|reduce_scatter)_(\d{1,12})_bytes_gb_per_s")
+
+
+def is_known(name: str) -> bool:
+    return name in METRICS or bool(_SIZED_COLLECTIVE.fullmatch(name))
 
 
 def metric(name: str) -> Metric:
     """Also for a name that only a user's program or a later release knows."""
+    if sized := _SIZED_COLLECTIVE.fullmatch(name):
+        collective = METRICS[f"{sized[1]}_gb_per_s"]
+        return collective._replace(label=f"{collective.label} of {int(sized[2]):,} bytes")
     return METRICS.get(name) or Metric(name, None)
 
 
@@ -37,4 +55,6 @@ def format_number(value: float) -> str:
 
 def format_metric(name: str, value: float) -> str:
     unit = metric(name).unit
+    if unit == "B":
+        return f"{format_number(value / 2**30)} GiB"
     return f"{100 * value:.3g}%" if unit == "%" else f"{format_number(value)} {unit}".rstrip()

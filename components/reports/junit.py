@@ -1,14 +1,37 @@
-"""A run's result as JUnit XML."""
+"""A run's result as JUnit XML, which CI systems show as one test."""
 
-from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from components.history.index import parse_time
 from components.outcome import Outcome
+from components.reports.facts import headline, one_line, plain
 from components.store.result import Result
+
+# A run that says nothing about the code is skipped, not failed.
+_ELEMENTS = {
+    Outcome.FAILED: "failure",
+    Outcome.REGRESSED: "failure",
+    Outcome.INVALID: "error",
+    Outcome.UNAVAILABLE: "skipped",
+    Outcome.CANCELLED: "skipped",
+}
 
 
 def render_junit(result: Result) -> str:
-    suite = ElementTree.Element("testsuite", name="meshmark", tests="1")
-    case = ElementTree.SubElement(suite, "testcase", name=result.name)
-    if result.outcome is not Outcome.PASSED:
-        ElementTree.SubElement(case, "failure", message=result.reason)
-    return ElementTree.tostring(suite, encoding="unicode")
+    kind = _ELEMENTS.get(result.outcome)
+    started = parse_time(result.started_at)
+    seconds = f"{max(0.0, (parse_time(result.ended_at) - started).total_seconds()):.3f}"
+    totals = {"tests": "1", "failures": f"{kind == 'failure':d}", "errors": f"{kind == 'error':d}", "time": seconds}
+    root = Element("testsuites", totals)
+    about = {"name": "meshmark", "skipped": f"{kind == 'skipped':d}", "timestamp": f"{started:%Y-%m-%dT%H:%M:%S}"}
+    suite = SubElement(root, "testsuite", about | totals)
+    properties = SubElement(suite, "properties")
+    for name, value in {"run_id": result.run_id, "outcome": result.outcome.value, **result.metrics}.items():
+        SubElement(properties, "property", name=one_line(name), value=str(value))
+    case = SubElement(suite, "testcase", classname="meshmark", name=one_line(result.name), time=seconds)
+    if kind:
+        problem = SubElement(case, kind, message=f"{result.outcome.value}: {headline(result.reason)[0]}")
+        problem.text = plain(result.reason)
+    SubElement(case, "system-out").text = plain("\n".join([result.reason, *result.notes, result.report]).strip())
+    indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, encoding="unicode")}\n'

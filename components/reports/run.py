@@ -1,10 +1,70 @@
-"""A run's report as one HTML page."""
+"""A run's report as one HTML page that needs no network and no script."""
 
-from html import escape
+import json
+from typing import NamedTuple
 
 from components.evaluation.series import Series
-from components.store.result import Result
+from components.history.comparison import Comparison
+from components.history.limits import describe_limit
+from components.reports.facts import hardware_text, headline, metric_rows
+from components.reports.figures import loss_figure, step_time_figure, trend_figure
+from components.reports.heatmap import LEGEND, heat_map
+from components.reports.pages import render_page
+from components.store.result import HostResult, Result
+
+_MOST_HOSTS = 32
+_MOST_ATTEMPTS = 20
+_MOST_TILES = 12
+_FULL_WIDTH = 990
+_TIME_LABELS = {"lost_steps": "Steps lost to restarts", "productive": "Productive steps", "startup": "Start-up"}
+
+
+class TimePart(NamedTuple):
+    name: str
+    label: str
+    seconds: float
+    share: float
 
 
 def render_html(result: Result, series: Series) -> str:
-    return f"<!doctype html><title>{escape(result.name)}</title><h1>{result.outcome}</h1><p>{escape(result.reason)}</p>"
+    comparison = Comparison.of(result)
+    verdict, detail = headline(result.reason)
+    metrics = metric_rows(result)
+    stragglers = list(getattr(result, "stragglers", ()))
+    return render_page(
+        "run.html",
+        result=result,
+        verdict=verdict,
+        detail=detail,
+        hardware=hardware_text(result),
+        tiles=metrics[:_MOST_TILES],
+        other_metrics=metrics[_MOST_TILES:],
+        step_time=step_time_figure(series, result.metrics.get("step_time_s")),
+        loss=loss_figure(series),
+        heat=heat_map(series),
+        legend=LEGEND,
+        time_parts=_time_parts(result),
+        comparison=comparison,
+        trends={name: trend_figure(name, each.trend, _FULL_WIDTH) for name, each in comparison.metrics.items()},
+        limits=[(limit.kept, describe_limit(limit)) for limit in comparison.limits],
+        attempts=result.attempts[-_MOST_ATTEMPTS:],
+        hosts=_notable_hosts(result, stragglers),
+        stragglers=stragglers,
+        spec=json.dumps(result.spec, indent=2, ensure_ascii=False),
+    )
+
+
+def _time_parts(result: Result) -> list[TimePart]:
+    spent = {name: seconds for name, seconds in result.time.items() if seconds > 0}
+    whole = sum(spent.values())
+    return [
+        TimePart(name, _TIME_LABELS.get(name, name.capitalize()), seconds, seconds / whole)
+        for name, seconds in spent.items()
+    ]
+
+
+def _notable_hosts(result: Result, stragglers: list[int]) -> list[HostResult]:
+    """Those that were blamed, then those that failed, then the least advanced. The stored result has them all."""
+    blamed = {*stragglers, *(host for attempt in result.attempts for host in attempt.hosts)}
+    ranked = sorted(result.hosts, key=lambda host: (host.host not in blamed, not host.exit_code, host.last_step))
+    return sorted(ranked[:_MOST_HOSTS], key=lambda host: host.host)

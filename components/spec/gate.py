@@ -4,19 +4,19 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from components.history.metrics import METRICS
+from components.history.metrics import METRICS, is_known, metric
 from components.spec.base import AnyCase, OneOrMany, SecretReference, Section
 from components.text import near_match
 
 
 def _known_metric(name: str) -> str:
-    if name not in METRICS:
+    if not is_known(name):
         raise ValueError(f"{name} is not a metric.{near_match(name, METRICS)} The metrics are {', '.join(METRICS)}")
     return name
 
 
 def _has_direction(name: str) -> str:
-    if METRICS[name].lower_is_better is None:
+    if metric(name).lower_is_better is None:
         raise ValueError(f"neither more nor less {name} is better. Give it gate.min and gate.max instead")
     return name
 
@@ -43,6 +43,9 @@ class Gate(Section):
 
     @model_validator(mode="after")
     def _limits_leave_room(self) -> Self:
+        for name, limit in self.min.items():
+            if metric(name).unit == "%" and limit > 1:
+                raise ValueError(f"gate.min.{name} is {limit:g}, but {name} is a fraction. Write {limit / 100:g}")
         for name in self.min.keys() & self.max.keys():
             if self.min[name] > self.max[name]:
                 raise ValueError(f"gate.min.{name} is above gate.max.{name}, so no run could pass. Swap them")

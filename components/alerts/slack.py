@@ -1,0 +1,69 @@
+"""Messages for a Slack incoming webhook, or for anything that takes the same JSON."""
+
+from typing import Any
+
+import requests
+
+from components.errors import UnavailableError
+from components.retry import TRANSIENT_STATUSES, with_retries
+from components.store.result import Result
+
+# Block Kit's limits on the text of a header and of a section.
+_LONGEST_HEADER = 150
+_LONGEST_SECTION = 3000
+_TIMEOUT_S = 5.0
+_PATIENCE_S = 10.0
+
+
+def slack_message(headline: str, result: Result) -> dict[str, Any]:
+    """Users' text travels as `plain_text`, in which Slack sees no mention, link or formatting."""
+    where = f"Run {result.run_id}" + (f". Report: {result.report}" if result.report else "")
+    return {
+        # For notifications, and for services that ignore blocks.
+        "text": _escaped(f"{headline}\n{result.reason}", _LONGEST_SECTION) + f"\n{_escaped(where, _LONGEST_SECTION)}",
+        "mrkdwn": False,
+        "unfurl_links": False,
+        "blocks": [
+            {"type": "header", "text": _plain(headline, _LONGEST_HEADER)},
+            {"type": "section", "text": _plain(result.reason or result.outcome, _LONGEST_SECTION)},
+            {"type": "context", "elements": [_plain(where, _LONGEST_SECTION)]},
+        ],
+    }
+
+
+def post(url: str, message: dict[str, Any]) -> None:
+    """Raises UnavailableError, whose message never holds the URL."""
+
+    def send() -> None:
+        with requests.post(url.strip(), json=message, timeout=_TIMEOUT_S, allow_redirects=False, stream=True) as reply:
+            if reply.status_code >= 300:
+                raise requests.HTTPError(response=reply)
+
+    try:
+        with_retries(send, transient=_is_transient, patience_s=_PATIENCE_S)
+    except (requests.RequestException, ValueError) as error:
+        status = _status(error)
+        problem = f"answered with status {status}" if status else f"could not be reached ({type(error).__name__})"
+        raise UnavailableError(f"The webhook {problem}. Check the URL in the secret behind alerts.webhook.") from None
+
+
+def _status(error: BaseException) -> int | None:
+    return error.response.status_code if isinstance(error, requests.HTTPError) and error.response is not None else None
+
+
+def _is_transient(error: BaseException) -> bool:
+    # A reply that timed out may have been posted, and a second copy would be noise.
+    return isinstance(error, requests.ConnectionError) or _status(error) in TRANSIENT_STATUSES
+
+
+def _plain(text: str, most: int) -> dict[str, Any]:
+    return {"type": "plain_text", "text": _escaped(text, most), "emoji": False}
+
+
+def _escaped(text: str, most: int) -> str:
+    """Slack reads `<!channel>` and `<url|label>` unless these three characters are entities."""
+    escaped = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    if len(escaped) <= most:
+        return escaped
+    cut = escaped[: most - 1]
+    return (cut.rpartition("&")[0] if "&" in cut[-4:] and not cut.endswith(";") else cut) + "…"

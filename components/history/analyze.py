@@ -1,0 +1,85 @@
+"""Replaying the gate over results from anywhere, in a CSV file."""
+
+import unicodedata
+from dataclasses import dataclass
+
+from components.errors import BadInputError
+from components.history.cells import DateOrder, DecimalMark, read_moments, read_numbers
+from components.history.replay import is_comparable, new_tracker
+from components.history.sheet import Sheet, column_key, read_sheet
+from components.history.tracker import Finding, Status, Tracker
+from components.history.wording import describe_finding
+from components.outcome import Outcome
+from components.spec.gate import Gate
+
+_UNSOUND = frozenset(Outcome) - {Outcome.PASSED, Outcome.REGRESSED}
+_TRUE = frozenset({"true", "yes", "1"})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layout:
+    """Where the file keeps what the gate needs, and how it spells it."""
+
+    name: str = "name"  # Empty if the file holds one benchmark.
+    time: str = "time"
+    metric: str = "step_time_s"
+    lower_is_better: bool = True
+    decimal: DecimalMark | None = None
+    dates: DateOrder | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class JudgedRow:
+    name: str
+    time: str
+    value: float | None
+    finding: Finding | None  # None for a row that was left out.
+    reason: str
+
+    @property
+    def regressed(self) -> bool:
+        return self.finding is not None and self.finding.status is Status.REGRESSED
+
+
+def judge_rows(text: str, source: str, layout: Layout, gate: Gate) -> list[JudgedRow]:
+    """One item for each row, in the file's order. Each is judged against the earlier rows of its name."""
+    needed = {layout.name: "--name-column", layout.time: "--time-column", layout.metric: "--metric"}
+    sheet = read_sheet(text, source, {column: flag for column, flag in needed.items() if column})
+    names = _names(sheet, layout.name) if layout.name else [""] * len(sheet.rows)
+    moments = read_moments(sheet.column(layout.time), layout.dates)
+    values = read_numbers(sheet.column(layout.metric), sheet.delimiter, layout.decimal)
+    # `meshmark history --format csv` writes these, and with them the replay agrees with the gate.
+    ids, keys, outcomes, drills, accepted = (
+        [cell.text for cell in sheet.column(column)] if sheet.has(column) else [""] * len(sheet.rows)
+        for column in ("run_id", "comparison_key", "outcome", "drill", "accepted")
+    )
+    trackers: dict[tuple[str, str], Tracker] = {}
+    judged = {}
+    for row in _in_order_of_time([moment.order for moment in moments]):
+        finding, value = None, values[row]
+        if outcomes[row].lower() in _UNSOUND or drills[row].lower() in _TRUE:
+            reason = f"Left out: the run was {'a drill' if drills[row].lower() in _TRUE else outcomes[row]}."
+        elif value is None or not is_comparable(value):
+            value, reason = None, f"Left out: {layout.metric} has no value above zero."
+        else:
+            fresh = new_tracker(gate, lower_is_better=layout.lower_is_better)
+            tracker = trackers.setdefault((names[row], keys[row]), fresh)
+            judge = tracker.accept if accepted[row].lower() in _TRUE else tracker.observe
+            finding = judge(ids[row] or moments[row].text, value)
+            reason = describe_finding(column_key(layout.metric), finding, gate.min_runs)
+        judged[row] = JudgedRow(name=names[row], time=moments[row].text, value=value, finding=finding, reason=reason)
+    return [judged[row] for row in range(len(sheet.rows))]
+
+
+def _names(sheet: Sheet, column: str) -> list[str]:
+    cells = sheet.column(column)
+    if blank := next((cell for cell in cells if not cell.text), None):
+        raise BadInputError(f"{blank.where}: {column} is empty. Say on every row which benchmark it belongs to.")
+    return [unicodedata.normalize("NFC", cell.text) for cell in cells]
+
+
+def _in_order_of_time(times: list[float]) -> list[int]:
+    """Rows of one date keep the file's order, which in a file that starts with the newest is from the bottom up."""
+    rows = range(len(times))
+    is_newest_first = bool(times) and times[0] > times[-1] and times == sorted(times, reverse=True)
+    return sorted(reversed(rows) if is_newest_first else rows, key=times.__getitem__)

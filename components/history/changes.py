@@ -1,0 +1,96 @@
+"""What differs between two runs, other than what they measured."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from components.history.comparison import Change
+from components.outcome import Outcome
+from components.store.result import Result
+
+MOST_CHANGES = 50
+_UNSET = "(unset)"
+_LONGEST_VALUE = 300
+# These say how a run is judged and where it is kept, and cannot make it slower.
+_UNRELATED = ("format", "name", "results", "gate", "alerts", "limits")
+_LIKELIEST_CAUSES = ("image", "commit", "jax", "jaxlib", "runtime", "driver", "xla_flags", "libtpu_flags")
+_DIFFERS_EVERY_RUN = ("profile", "image_origin")
+_LOOKS_SECRET = re.compile(r"^env\..*(TOKEN|SECRET|PASSWORD|CREDENTIALS?|KEY)$", re.IGNORECASE)
+
+
+def changes_between(before: Result, after: Result, first_bad: Result | None = None) -> list[Change]:
+    """Likeliest causes first. Where `first_bad` is given, whatever had changed by then leads."""
+    old, new = _circumstances(before), _circumstances(after)
+    if after.outcome not in (Outcome.PASSED, Outcome.REGRESSED):
+        # A run that broke early has not reported its versions, which is not a change of them.
+        new |= {name: old.get(name) for name in _flat(before.environment) if new.get(name) is None}
+    then = new if first_bad is None else _circumstances(first_bad)
+    found = [_dated(change, old, then, new) for change in differences(old, new)]
+    return sorted(found, key=lambda change: change.at_first_bad == change.before)[:MOST_CHANGES]
+
+
+def _dated(change: Change, old: Mapping[str, Any], then: Mapping[str, Any], new: Mapping[str, Any]) -> Change:
+    before, value = old.get(change.what), then.get(change.what)
+    if value == new.get(change.what):
+        return change
+    shown = change.before if value == before else _shown(change.what, value, before)
+    return change.model_copy(update={"at_first_bad": shown})
+
+
+def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[Change]:
+    return [
+        Change(
+            what=name,
+            before=_shown(name, old.get(name), new.get(name)),
+            after=_shown(name, new.get(name), old.get(name)),
+        )
+        for name in {**old, **new}
+        if old.get(name) != new.get(name)
+    ]
+
+
+def describe_changes(changes: Sequence[Change], most: int = 6) -> str:
+    parts = [_describe(change) for change in changes[:most]]
+    return "; ".join(parts) + (f"; and {len(changes) - most} more" if len(changes) > most else "")
+
+
+def _describe(change: Change) -> str:
+    before, after = _abridged(change.before), _abridged(change.after)
+    if change.at_first_bad is None:
+        return f"{change.what} {before} → {after}"
+    if change.at_first_bad == change.before:
+        return f"{change.what} {before} → {after} (after the first bad run)"
+    return f"{change.what} {before} → {_abridged(change.at_first_bad)} (now {after})"
+
+
+def _abridged(value: str) -> str:
+    value = re.sub(r"\b([0-9a-f]{12})[0-9a-f]{28,}", r"\1", " ".join(value.split()))
+    return value if len(value) <= 100 else f"{value[:40]}…{value[-59:]}"
+
+
+def _circumstances(result: Result) -> dict[str, Any]:
+    environment = {name: value for name, value in result.environment.items() if name not in _DIFFERS_EVERY_RUN}
+    spec = {name: value for name, value in result.spec.items() if name not in _UNRELATED}
+    return dict.fromkeys(_LIKELIEST_CAUSES) | _flat(environment) | _flat(spec)
+
+
+def _flat(data: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, value in data.items():
+        flat |= _flat(value, f"{prefix}{name}.") if isinstance(value, dict) else {f"{prefix}{name}": value}
+    return flat
+
+
+def _shown(name: str, value: Any, other: Any) -> str:
+    if value is None:
+        return _UNSET
+    if _LOOKS_SECRET.match(name):  # It belongs in `secrets`, but must not travel on to a chat channel.
+        return "(hidden)"
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    if isinstance(other, str) and len(max(text, other, key=len)) > 60:
+        # Of a long list of flags, only those that differ are of interest.
+        shared = set(text.split()) & set(other.split())
+        if shared and set(text.split()) != set(other.split()):
+            text = " ".join(["…", *(word for word in text.split() if word not in shared)])
+    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}…"

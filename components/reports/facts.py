@@ -1,0 +1,53 @@
+"""What every form of report says about a result, as plain text."""
+
+import re
+
+from components.history.metrics import METRICS, format_metric, metric
+from components.history.scaling import total_hosts
+from components.store.result import Result
+from components.text import printable
+
+_NOT_IN_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
+_LONGEST_HEADLINE = 400
+
+
+def plain(text: str) -> str:
+    """Log lines bring colour codes and control characters with them."""
+    return _NOT_IN_XML.sub("\ufffd", "\n".join(map(printable, text.split("\n"))))
+
+
+def one_line(text: str) -> str:
+    return " ".join(plain(text).split())
+
+
+def headline(reason: str) -> tuple[str, str]:
+    """The first sentence of a reason, and the rest."""
+    reason = plain(reason).strip()
+    end = re.search(r"(?<=[.?!])\s+(?=[A-Z])|\n", reason[:_LONGEST_HEADLINE])
+    if end is None:
+        return (reason, "") if len(reason) <= _LONGEST_HEADLINE else (f"{reason[:_LONGEST_HEADLINE]}…", reason)
+    return reason[: end.start()], reason[end.end() :]
+
+
+def metric_rows(result: Result) -> list[tuple[str, str]]:
+    """A label and a value for each metric, the well-known ones first."""
+    names = [name for name in {**METRICS, **result.metrics} if name in result.metrics]
+    return [(_label(name, result), format_metric(name, result.metrics[name])) for name in names]
+
+
+def hardware_text(result: Result) -> str:
+    if not (hosts := total_hosts(result)):
+        return ""
+    devices, slices = result.hardware.get("devices_per_host", 1), result.hardware.get("slices", 1)
+    text = f"{result.hardware.get('name', '')}, {_counted(hosts, 'host')} of {_counted(devices, 'device')}"
+    return text + (f" in {slices} slices" if slices > 1 else "")
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _label(name: str, result: Result) -> str:
+    if name == "mfu" and result.hardware.get("platform") == "cpu":
+        return "MFU, of the measured matmul rate"
+    return metric(name).label

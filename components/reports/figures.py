@@ -1,0 +1,101 @@
+"""The charts of reports: step time, loss, a metric's history, and scaling."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+from markupsafe import Markup
+
+from components.evaluation.series import Series
+from components.history.comparison import Mark
+from components.history.metrics import format_metric, metric
+from components.history.scaling import Curve
+from components.history.tracker import Status
+from components.reports.charts import WIDTH, Axis, Chart, Pair, thinned
+
+_MOST_DOTS = 60
+_LARGEST = 1e150  # A diverging loss can come close enough to infinity to overflow an axis.
+_STARTS = {
+    Status.REGRESSED.value: "first bad run",
+    Status.IMPROVED.value: "new level",
+    Status.ACCEPTED.value: "accepted",
+}
+
+
+def step_time_figure(series: Series, median: float | None) -> Markup | None:
+    """Warm-up steps may take a hundred times longer, so they do not set the scale."""
+    points = _drawable(series.steps, series.seconds)
+    if not points:
+        return None
+    warmup = {step for step, is_warmup in zip(series.steps, series.warmup, strict=False) if is_warmup}
+    steady = [point for point in points if point[0] not in warmup] or points
+    y = Axis.over((seconds for _, seconds in steady), partial(format_metric, "step_time_s"))
+    x = _step_axis(points)
+    chart = Chart("Step time at each step", x, y, "step")
+    if median is not None and y.low <= median <= y.high:
+        chart.line([(x.low, median), (x.high, median)], "median")
+    _trace(chart, steady)
+    for step, seconds in [point for point in points if point[0] in warmup][:_MOST_DOTS]:
+        chart.dot((step, seconds), "hollow", f"Warm-up step {step:.0f}: {format_metric('step_time_s', seconds)}")
+    return chart.svg()
+
+
+def loss_figure(series: Series) -> Markup | None:
+    if not (points := _drawable(series.steps, series.loss)):
+        return None
+    chart = Chart("Loss at each step", _step_axis(points), Axis.over(loss for _, loss in points), "step")
+    _trace(chart, points)
+    return chart.svg()
+
+
+def trend_figure(name: str, marks: Sequence[Mark], width: int = WIDTH) -> Markup | None:
+    """Each run, over the band that the baseline had when that run was judged."""
+    if len(marks) < 2:
+        return None
+    values = [mark.value for mark in marks]
+    # Early bands are wide, and would flatten the runs.
+    y = Axis.over([*values, *(marks[-1].band or ())], partial(format_metric, name))
+    ends = sorted({0, len(marks) // 2, len(marks) - 1})
+    x = Axis(-0.5, len(marks) - 0.5, [(place, marks[place].time[:10]) for place in ends])
+    chart = Chart(f"{metric(name).label} of the last {len(marks)} runs", x, y, "comparable runs", width=width)
+    for place, mark in enumerate(marks):
+        if mark.band:
+            (low, high), left, right = mark.band, place - 0.5, place + 0.5
+            chart.area([(left, low), (right, low), (right, high), (left, high)], "band")
+    starts = [(place, mark.starts) for place, mark in enumerate(marks) if mark.starts]
+    for place, start in starts:
+        chart.rule(place - 0.5, start, _STARTS.get(start, start) if place == starts[-1][0] else "")
+    chart.line(list(enumerate(values)), "trace faint")
+    for place, mark in enumerate(marks):
+        tip = f"{mark.run}: {format_metric(name, mark.value)}, {mark.status}"
+        chart.dot((place, mark.value), f"dot {mark.status}", tip)
+    return chart.svg()
+
+
+def scaling_figure(curve: Curve) -> Markup | None:
+    measured = [(point, point.efficiency) for point in curve.points if point.efficiency is not None]
+    if len(measured) < 2:
+        return None
+    ticks = [(math.log2(count), f"{count:,}") for count in sorted({point.devices for point, _ in measured})]
+    x = Axis(ticks[0][0] - 0.3, ticks[-1][0] + 0.3, ticks[:: math.ceil(len(ticks) / 10)])
+    y = Axis.over([0, *(efficiency for _, efficiency in measured)], "{:.0%}".format)
+    chart = Chart("Scaling efficiency by the number of devices", x, y, "devices")
+    chart.line([(x.low, 1), (x.high, 1)], "median")
+    chart.line([(math.log2(point.devices), efficiency) for point, efficiency in measured], "trace")
+    for point, efficiency in measured:
+        chart.dot((math.log2(point.devices), efficiency), "dot", f"{point.name}: {efficiency:.1%}")
+    return chart.svg()
+
+
+def _drawable(steps: Sequence[int], values: Sequence[float]) -> list[Pair]:
+    return [(step, float(value)) for step, value in zip(steps, values, strict=False) if abs(value) < _LARGEST]
+
+
+def _step_axis(points: Sequence[Pair]) -> Axis:
+    return Axis.counting(int(points[0][0]), int(points[-1][0]))
+
+
+def _trace(chart: Chart, points: Sequence[Pair]) -> None:
+    chart.line(thinned(points), "trace")
+    if len(points) == 1:
+        chart.dot(points[0], "dot", f"Step {points[0][0]:.0f}")
