@@ -14,6 +14,7 @@ from components.history.tracker import Status
 from components.reports.charts import WIDTH, Axis, Chart, Pair, thinned
 
 _MOST_DOTS = 60
+_LABEL_ROOM = 200  # Between two change points, for their labels.
 _LARGEST = 1e150  # A diverging loss can come close enough to infinity to overflow an axis.
 _STARTS = {
     Status.REGRESSED.value: "first bad run",
@@ -64,7 +65,8 @@ def trend_figure(name: str, marks: Sequence[Mark], width: int = WIDTH) -> Markup
             chart.area([(left, low), (right, low), (right, high), (left, high)], "band")
     starts = [(place, mark.starts) for place, mark in enumerate(marks) if mark.starts]
     for place, start in starts:
-        chart.rule(place - 0.5, start, _STARTS.get(start, start) if place == starts[-1][0] else "")
+        is_crowded = any(0 < later - place < len(marks) * _LABEL_ROOM / width for later, _ in starts)
+        chart.rule(place - 0.5, start, "" if is_crowded else _STARTS.get(start, start))
     chart.line(list(enumerate(values)), "trace faint")
     for place, mark in enumerate(marks):
         tip = f"{mark.run}: {format_metric(name, mark.value)}, {mark.status}"

@@ -14,7 +14,7 @@ from components.evaluation.series import Series
 
 # A cell's shade is how much longer it took than is usual, as a share of the step time.
 _SHADES = (0.05, 0.1, 0.25, 0.5, 1.0)
-LEGEND = ("under 5%", "5%", "10%", "25%", "50%", "100% or more")
+LEGEND = ("under 5%", "5 to 10%", "10 to 25%", "25 to 50%", "50 to 100%", "more")
 _MOST_ROWS, _MOST_COLUMNS = 64, 125
 _WIDTH, _LEFT, _BOTTOM = 990, 110, 24
 

@@ -1,0 +1,96 @@
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+import pytest
+
+from components.alerts.notify import notify
+from components.errors import BadInputError
+from components.history.verdict import judge
+from components.spec.load import load_spec
+from tests.history.runs import AWKWARD, SPEC, Bench
+
+SECRET = "T000-B000-hunter2"
+
+
+class Webhook(BaseHTTPRequestHandler):
+    def do_POST(self):
+        message = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        status = self.server.statuses.pop(0) if self.server.statuses else 200
+        if status == 200:
+            self.server.messages.append(message)
+        self.send_response(status)
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def webhook(monkeypatch):
+    with HTTPServer(("127.0.0.1", 0), Webhook) as server:
+        server.messages, server.statuses = [], []
+        monkeypatch.setenv("HOOK", f"http://127.0.0.1:{server.server_port}/{SECRET}\n")
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.setattr("components.alerts.slack._PATIENCE_S", 30)
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        server.shutdown()
+
+
+def run(bench, seconds, *overrides, **fields):
+    result, spec = bench.measured(seconds, "alerts.webhook=env:HOOK", *overrides, **fields)
+    return notify(bench.store(judge(result, spec, bench.blobs), spec), spec, bench.blobs)
+
+
+def test_only_a_changed_outcome_or_a_new_baseline_is_announced(webhook):
+    bench = Bench()
+    for seconds in [1.0] * 6 + [1.5, 1.5]:
+        run(bench, seconds)
+    run(bench, None, outcome="cancelled")
+    run(bench, None, outcome="failed", drill=True)
+    for overrides in [(), (), ("hardware.hosts=4",), ("hardware.hosts=4",)]:
+        run(bench, 1.0, *overrides)
+    run(bench, None, "name=new", outcome="failed")
+    assert [message["blocks"][0]["text"]["text"] for message in webhook.messages] == [
+        "nightly: regressed (was passed)",
+        "nightly: passed (was regressed)",
+        "nightly: passed, with a new baseline",
+        "new: failed",
+    ]
+    assert not any(SECRET.encode() in path.read_bytes() for path in Path(".meshmark").rglob("*") if path.is_file())
+
+
+def test_text_stays_text_within_slacks_limits(webhook):
+    run(Bench(), None, f"name={'n' * 200}", outcome="failed", reason=AWKWARD + "<" * 5000)
+    (message,) = webhook.messages
+    header, section = (block["text"] for block in message["blocks"][:2])
+    assert "<" not in json.dumps(message)
+    assert "&lt;!channel&gt;" in section["text"]
+    assert (message["mrkdwn"], section["type"], len(header["text"])) == (False, "plain_text", 150)
+    assert len(section["text"]) <= 3000
+    assert section["text"].endswith("&lt;…")
+
+
+def test_a_busy_webhook_is_tried_again(webhook):
+    webhook.statuses = [429, 503]
+    assert run(Bench(), None, outcome="failed") is None
+    assert len(webhook.messages) == 1
+
+
+@pytest.mark.parametrize(("url", "problem"), [("", "status 404"), (SECRET, "could not be reached"), (None, "not set")])
+def test_a_failing_webhook_is_reported_without_its_url(webhook, monkeypatch, capsys, url, problem):
+    webhook.statuses = [404]
+    if url != "":
+        monkeypatch.setenv("HOOK", url) if url else monkeypatch.delenv("HOOK")
+    assert problem in run(Bench(), None, outcome="failed")
+    printed = capsys.readouterr().err
+    assert problem in printed
+    assert SECRET not in printed
+
+
+def test_the_url_itself_is_refused_and_not_repeated():
+    with pytest.raises(BadInputError, match="expected a reference") as refusal:
+        load_spec(SPEC, [f"alerts.webhook=https://hooks.invalid/{SECRET}"])
+    assert SECRET not in str(refusal.value)
