@@ -1,6 +1,7 @@
 """`python -m pipelines.compile`: write the pipeline as one YAML document."""
 
 import shlex
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -47,9 +48,6 @@ def compile_pipeline(path: Path, spec: str, overrides: Sequence[str], steps_imag
 
 
 if __name__ == "__main__":
-    import typer
+    from pipelines.cli.main import main
 
-    from pipelines.cli.commands.pipeline import compile_command
-    from pipelines.cli.main import without_tracebacks
-
-    without_tracebacks(lambda: typer.run(compile_command))
+    main(["compile", *sys.argv[1:]])

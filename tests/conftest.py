@@ -5,7 +5,7 @@ from hypothesis import settings
 
 # Before any client is imported: nothing may probe a metadata server or send telemetry.
 os.environ.update(
-    NO_GCE_CHECK="True",
+    NO_GCE_CHECK="true",  # google-auth accepts only lower case.
     GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false",
     AWS_EC2_METADATA_DISABLED="true",
     TPU_SKIP_MDS_QUERY="1",

@@ -8,7 +8,7 @@ from components.history.index import record
 from components.history.verdict import judge
 from components.outcome import Outcome
 from components.store.result import Result
-from components.store.runs import Run
+from components.store.runs import ALERT_PROBLEM, Run
 
 
 def conclude(run: Run) -> Result:
@@ -20,7 +20,8 @@ def conclude(run: Run) -> Result:
             _publish(run, mine, series)
             from components.alerts.notify import notify
 
-            notify(mine, run.spec, run.blobs)
+            if problem := notify(mine, run.spec, run.blobs):
+                run.blobs.write(run.name(ALERT_PROBLEM), problem.encode())
             return mine
         result = run.result() or mine
     if not run.is_closed():  # Whoever stored the result has not finished, and may have died.

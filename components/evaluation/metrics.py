@@ -21,7 +21,8 @@ def build_series(hosts: Hosts, warmup_steps: int) -> Series:
     column = {step: index for index, step in enumerate(steps)}
     blank = array("d", [math.nan]) * len(steps)
     warmup, loss, slowest = [False] * len(steps), blank[:], blank[:]
-    host_seconds, own_seconds = [], []
+    host_seconds: list[Sequence[float]] = []
+    own_seconds: list[Sequence[float]] = []
     for lives in hosts:
         seconds, own, cold = blank[:], blank[:], set[int]()
         for life in lives:
@@ -73,7 +74,7 @@ def run_metrics(hosts: Hosts, series: Series, expected: Expectations, machines: 
             metrics[name] = (
                 max(value, metrics.get(name, value)) if name.startswith("peak_") else metrics.get(name, value)
             )
-    metrics.pop("step_time_s", None)
+    metrics = {name: value for name, value in metrics.items() if name != "step_time_s" and not name.startswith("host_")}
     metrics |= _first_step(hosts)
     losses = [value for value in series.loss if math.isfinite(value)]
     if losses and (series.steps[0] <= 1 or not expected.speaks_records):

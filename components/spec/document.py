@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from typing import Any
 
 from components.errors import BadInputError
@@ -10,6 +11,7 @@ MAX_BYTES = 1 << 20
 MAX_DEPTH = 40
 MAX_VALUES = 100_000
 
+_TOO_DEEP = f"values nest more than {MAX_DEPTH} levels deep"
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _JSON_SCALAR = re.compile(r"true|false|-?(0|[1-9]\d{0,17})(\.\d+)?([eE][-+]?\d{1,2})?")
 
@@ -37,34 +39,54 @@ def with_json_types(value: Any) -> Any:
 
 def parse_document(text: str, source: str) -> Any:
     """The data in one YAML or JSON document, or None if it is empty."""
-    import yaml
-
     if len(text) > MAX_BYTES:
         raise BadInputError(f"{source} has {len(text):,} characters, and the limit is {MAX_BYTES:,}.")
-    if _is_json(text):
-        text = text.replace("\t", " ")  # JSON may be indented with tabs, and YAML may not.
+    if not text.strip():
+        return None
+    # YAML refuses some JSON: tabs, and control characters in strings. But it explains mistakes better.
+    with suppress(ValueError, RecursionError):
+        data = json.loads(text, parse_int=Unquoted, parse_float=Unquoted, object_pairs_hook=_without_duplicates)
+        return _from_json(data, 0)
+    return _parse_yaml(text, source)
+
+
+def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(mapping := dict(pairs)) < len(pairs):
+        raise ValueError("a key is repeated")
+    return mapping
+
+
+def _from_json(value: Any, depth: int) -> Any:
+    if depth > MAX_DEPTH:
+        raise ValueError("too deep")
+    if isinstance(value, dict):
+        return {key: _from_json(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_from_json(item, depth + 1) for item in value]
+    return value if isinstance(value, str) else Unquoted(json.dumps(value))
+
+
+def _parse_yaml(text: str, source: str) -> Any:
+    import yaml
+
+    loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
     try:
-        roots = [root for root in yaml.compose_all(text, Loader=yaml.BaseLoader) if root.value != ""]
+        depth = 0
+        for event in yaml.parse(text, Loader=loader):  # First, because composing recurses without a limit.
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if depth > MAX_DEPTH:
+                raise BadInputError(f"{source}, line {event.start_mark.line + 1}: {_TOO_DEEP}.")
+        roots = [root for root in yaml.compose_all(text, Loader=loader) if root.value != ""]
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
-        where = f"{source}, line {mark.line + 1}" if mark else source
+        where = f"{source}, line {min(mark.line + 1, len(text.splitlines()))}" if mark else source
         problem = ", ".join(part for part in (error.context, error.problem) if part)
         raise BadInputError(f"{where}: {problem}. Check its indentation (spaces only), quotes and brackets.") from None
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, UnicodeError) as error:
         raise BadInputError(f"{source} is not YAML or JSON: {str(error).splitlines()[0]}.") from None
-    except RecursionError:
-        raise BadInputError(f"{source} nests more than {MAX_DEPTH} levels deep.") from None
     if len(roots) > 1:
         raise BadInputError(f"{source}, line {roots[1].start_mark.line + 1}: a second document starts. Keep only one.")
     return _Converter(source).convert(roots[0], 0) if roots else None
-
-
-def _is_json(text: str) -> bool:
-    try:
-        json.loads(text)
-    except (ValueError, RecursionError):
-        return False
-    return True
 
 
 class _Converter:
@@ -78,7 +100,7 @@ class _Converter:
     def convert(self, node: Any, depth: int) -> Any:
         self._values += 1
         if depth > MAX_DEPTH:
-            raise self._error(node, f"values nest more than {MAX_DEPTH} levels deep")
+            raise self._error(node, _TOO_DEEP)
         if self._values > MAX_VALUES or self._characters > MAX_BYTES:
             raise self._error(node, f"with aliases expanded, this passes {MAX_VALUES:,} values or {MAX_BYTES:,} bytes")
         if node.id == "sequence":
@@ -86,10 +108,7 @@ class _Converter:
         if node.id == "mapping":
             return self._mapping(node, depth)
         self._characters += len(node.value)
-        if node.style is None:
-            return Unquoted(node.value)
-        # JSON writes a character beyond U+FFFF as two escapes, which YAML leaves apart.
-        return node.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        return node.value if node.style else Unquoted(node.value)
 
     def _mapping(self, node: Any, depth: int) -> dict[str, Any]:
         merged: dict[str, Any] = {}

@@ -65,7 +65,7 @@ def find_spec(spec: str) -> tuple[str, str, str | None]:
         return word, read_text(word), stem or None
     if preset := presets().get(word.lower()):
         return f"The preset {preset.stem}", preset.read_text(encoding="utf-8"), preset.stem
-    if "\n" in word or word.startswith("{") or re.search(r":\s", word):
+    if "\n" in spec.lstrip().removesuffix("\n") or word.startswith("{") or re.search(r":\s", word):
         return "The text given", spec, None
     if "=" in word:
         raise BadInputError(f"Name a spec before the override {word!r}, as in `meshmark run hello {word}`.")

@@ -110,6 +110,8 @@ class Spec(Section):
         for index, fault in enumerate(self.faults):
             if fault.host >= hosts:
                 raise ValueError(f"faults.{index}.host is {fault.host}, but the hosts are 0 to {hosts - 1}")
+            if (self.workload.kind, fault.kind) == ("probe", "slow"):
+                continue
             if self.workload.kind != "llm":
                 raise ValueError(
                     f"faults need workload.kind llm, whose trainer inflicts them, not {self.workload.kind}"

@@ -18,6 +18,9 @@ from components.text import near_match
 
 S = TypeVar("S", bound=Stored)
 
+# Why the alert was not sent. It cannot be in the result, which is stored first.
+ALERT_PROBLEM = "alert-problem.txt"
+
 _RUN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}")
 
 

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,7 +14,7 @@ from components.spec.model import Spec
 from components.store.blobs import StoreError, open_blobs
 from components.store.owner import Owner
 from components.store.result import Result
-from components.store.runs import Run
+from components.store.runs import ALERT_PROBLEM, Run
 from pipelines.engines.local import LocalPipeline
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -39,6 +40,8 @@ def execute(spec: Spec, *, engine: str = "local", run_id: str | None = None, ver
                 while not received and not pipeline.wait(0.1):
                     with suppress(StoreError):
                         display.show(read_progress(run))
+        if problem := run.blobs.read(run.name(ALERT_PROBLEM)):
+            print(problem.decode(), file=sys.stderr)
         if run.is_closed() and (result := run.result()):
             return result
         from components.supervision.closing import close_run

@@ -3,7 +3,6 @@
 import importlib
 import pkgutil
 import sys
-from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -34,15 +33,11 @@ def build_app() -> typer.Typer:
     return app
 
 
-def without_tracebacks(app: Callable[[], object]) -> None:
+def main(words: list[str] | None = None) -> None:
     try:
-        app()
+        build_app()(words, prog_name="meshmark")
     except MeshmarkError as error:
         print(f"meshmark: {error}", file=sys.stderr)
-        if "--json" in sys.argv:
+        if "--json" in (words or sys.argv):
             print_json({"error": str(error)})
         sys.exit(error.exit_code)
-
-
-def main() -> None:
-    without_tracebacks(build_app())

@@ -68,7 +68,7 @@ def plan(
         return
     import yaml
 
-    warnings = planned.pop("warnings", [])
+    warnings = [*planned.pop("warnings", []), *planned["image"].pop("warnings", [])]
     print(yaml.safe_dump(planned, sort_keys=False, allow_unicode=True, width=120), end="")
     for warning in warnings:
         console(stderr=True).print(f"Warning: {warning}", style="yellow")

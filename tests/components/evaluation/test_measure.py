@@ -1,0 +1,206 @@
+import json
+import math
+
+import pytest
+
+from components.evaluation.conclude import conclude
+from components.evaluation.measure import measure
+from components.outcome import Outcome
+from components.supervision.attempts import Cause
+from components.workloads.base import open_workload
+from tests.stored_runs import open_run, store_attempt
+from trainer.records import Joined, Measured, Span, Started, Step, Summary
+
+LLM = "workload={kind: llm, data: synthetic, steps: 10, warmup_steps: 2}"
+
+
+def life(start, steps, *, seconds=1.0, save_after=(), finish=True, matmul=1000.0):
+    """A process that starts up for 2 s, compiles for 3 s, and then trains."""
+    now = start + 5
+    records = [
+        Started(t=start, process_started_at=start),
+        Joined(t=start + 1, environment={"jax": "9.9"}),
+        Measured(t=start + 2, metrics={"matmul_tflops_per_device": matmul}),
+        Span(t=now, phase="compile", seconds=3),
+    ]
+    for step in steps:
+        now += seconds
+        records.append(Step(t=now, step=step, seconds=seconds, loss=10.0 - step / 2))
+        if step in save_after:
+            now += 0.5
+            records.append(Span(t=now, phase="checkpoint", seconds=0.5, step=step))
+    if finish:
+        metrics = {"step_time_s": seconds}
+        records.append(Summary(t=now, last_step=steps[-1], measured_steps=len(steps[2:]), metrics=metrics))
+    for number, record in enumerate(records):
+        record.n = number
+    return records
+
+
+def measured(logs, *overrides):
+    run = open_run("hello", LLM, *overrides)
+    store_attempt(run, 0, logs, start=100, end=130)
+    return measure(run)[0]
+
+
+def printed(steps, seconds=0.5):
+    return [(102.0 + index, json.dumps({"step": step, "step_time_s": seconds})) for index, step in enumerate(steps)]
+
+
+def measured_command(logs, *overrides):
+    return measured(logs, "workload={kind: command, command: x, parser: json}", *overrides)
+
+
+def test_the_step_time_is_the_slowest_hosts_median_after_warm_up():
+    logs = [life(101, range(1, 11)), life(101, range(1, 11), seconds=2.0)]
+    logs[0][4].seconds = logs[0][5].seconds = 50.0
+    run = open_run("hello", LLM, "hardware.price_per_host_hour=36")
+    store_attempt(run, 0, logs, start=100, end=131)
+    expected = open_workload(run.spec).expectations
+
+    result, _ = measure(run)
+
+    assert result.outcome is Outcome.PASSED
+    assert result.metrics["step_time_s"] == 2.0
+    assert [host.metrics["step_time_s"] for host in result.hosts] == [1.0, 2.0]
+    assert result.metrics["tokens_per_s"] == expected.tokens_per_step / 2
+    assert result.metrics["tflops_per_device"] == pytest.approx(expected.flops_per_step / 2 / 4 / 1e12)
+    assert result.metrics["mfu"] == pytest.approx(result.metrics["tflops_per_device"] / 1000)
+    assert result.environment["mfu_basis"] == "measured matmul rate"
+    assert (result.metrics["initial_loss"], result.metrics["final_loss"]) == (9.5, 5.0)
+    assert result.metrics["first_step_s"] == 6.0
+    assert result.metrics["cost"] == pytest.approx(2 * 30 * 0.01)
+
+
+def test_the_parts_of_time_add_up_and_a_repeated_step_counts_once():
+    run = open_run("hello", LLM)
+    first = life(104, range(1, 8), save_after=[4], finish=False)
+    store_attempt(run, 0, [first] * 2, start=100, end=118, cause=Cause.LOST, outcome=None)
+    store_attempt(run, 1, [life(120, range(5, 11))] * 2, start=118, end=132)
+
+    result, series = measure(run)
+
+    assert result.restarts == 1
+    assert result.time == {
+        "waiting": 4,
+        "startup": 2,
+        "compilation": 6,
+        "productive": 10,
+        "checkpointing": 0.5,
+        "lost_steps": 3,
+        "restart": 5.5,
+        "other": 1,
+    }
+    assert sum(result.time.values()) == result.metrics["wall_time_s"] == 32
+    assert result.metrics["goodput"] == 10 / 32
+    assert [step for step, cold in zip(series.steps, series.warmup, strict=True) if cold] == [1, 2, 5, 6]
+
+
+def test_a_readmission_within_an_attempt_is_waiting_and_spends_no_restart():
+    run = open_run("hello", LLM)
+    store_attempt(run, 0, [life(100, range(1, 4), finish=False) + life(208, range(1, 11))] * 2, start=100, end=223)
+
+    result, _ = measure(run)
+
+    assert (result.outcome, result.restarts) == (Outcome.PASSED, 0)
+    assert (result.time["waiting"], result.time["lost_steps"]) == (100, 3)
+
+
+def test_a_gap_in_a_log_is_reported_and_is_not_a_host_that_stopped_short():
+    rotated = life(101, range(1, 11), seconds=1.5)[-2:]
+
+    result = measured([rotated, []])
+
+    assert result.outcome is Outcome.PASSED
+    assert result.metrics["step_time_s"] == 1.5
+    assert "initial_loss" not in result.metrics
+    assert "first_step_s" not in result.metrics
+    assert "log of hosts 0 and 1" in result.notes[0]
+
+
+def test_a_host_that_stopped_short_is_invalid():
+    result = measured([life(101, range(1, 11)), life(101, range(1, 8))])
+
+    assert (result.outcome, result.reason) == (Outcome.INVALID, "Host 1 exited 0 after step 7 of 10.")
+
+
+def test_hosts_that_exit_0_and_report_nothing_are_invalid():
+    assert measured([[], []]).outcome is Outcome.INVALID
+
+
+def test_too_few_steps_are_invalid_and_give_no_step_time():
+    result = measured([life(101, range(1, 5))] * 2, "workload.steps=4")
+
+    assert result.outcome is Outcome.INVALID
+    assert "Only 2 steps" in result.reason
+    assert "step_time_s" not in result.metrics
+
+
+@pytest.mark.parametrize("loss", [math.nan, math.inf])
+def test_a_loss_that_is_not_finite_is_invalid_and_leaves_the_json_strict(loss):
+    logs = [life(101, range(1, 11)) for _ in range(2)]
+    logs[1][-2].loss = loss
+
+    result = measured(logs)
+
+    assert result.outcome is Outcome.INVALID
+    assert "step 10 on host 1" in result.reason
+    assert "final_loss" not in json.loads(json.dumps(result.model_dump(mode="json"), allow_nan=False))["metrics"]
+
+
+def test_mfu_above_1_is_invalid():
+    result = measured([life(101, range(1, 11), matmul=1e-9)] * 2)
+
+    assert result.outcome is Outcome.INVALID
+    assert "above 1" in result.reason
+
+
+@pytest.mark.parametrize(
+    ("steps", "outcome"),
+    [
+        (range(1, 101), Outcome.PASSED),
+        (range(100), Outcome.PASSED),
+        (range(15, 101, 15), Outcome.PASSED),
+        (range(1, 100), Outcome.INVALID),
+        (range(99), Outcome.INVALID),
+        (range(10, 100, 10), Outcome.INVALID),
+    ],
+)
+def test_a_command_may_count_from_0_or_report_at_intervals_but_not_stop_short(steps, outcome):
+    assert measured_command([printed(steps)] * 2, "workload.steps=100").outcome is outcome
+
+
+def test_a_command_may_report_from_host_0_alone_if_the_spec_says_so(tmp_path):
+    logs = [printed(range(1, 11)), []]
+    more = ["workload.steps=10", "workload.tokens_per_step=1000"]
+
+    assert "workload.reporting=host-0" in measured_command(logs, *more).reason
+    result = measured_command(logs, *more, "workload.reporting=host-0", f"results={tmp_path}/other")
+
+    assert (result.outcome, result.metrics["tokens_per_s"]) == (Outcome.PASSED, 2000)
+    assert "mfu" not in result.metrics
+
+
+@pytest.mark.parametrize(("overrides", "kept"), [([], False), (["workload.keep_checkpoints=true"], True)])
+def test_concluding_stores_one_result_and_removes_the_checkpoints_of_a_pass(overrides, kept):
+    run = open_run("hello", LLM, *overrides)
+    store_attempt(run, 0, [life(101, range(1, 11))] * 2, start=100, end=130)
+    run.blobs.write(run.name("checkpoints/10/data"), b"weights")
+
+    first = conclude(run)
+    run.halt(Outcome.CANCELLED, "Too late.")
+
+    assert conclude(run) == first == run.result()
+    assert first.outcome is Outcome.PASSED
+    assert bool(run.blobs.children(run.name("checkpoints"))) is kept
+
+
+def test_a_run_whose_log_is_damaged_still_ends_in_a_result():
+    run = open_run("hello", LLM)
+    store_attempt(run, 0, [life(101, range(1, 11))] * 2, start=100, end=130)
+    run.blobs.write(run.name("attempts/0/logs/1/000000.log"), b"\xff")
+
+    result = conclude(run)
+
+    assert result.outcome is Outcome.INVALID
+    assert "logs/1/000000.log is damaged" in result.reason

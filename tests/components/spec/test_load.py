@@ -1,0 +1,211 @@
+import codecs
+import json
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pydantic import ValidationError
+
+from components.errors import BadInputError
+from components.spec import schema
+from components.spec.base import format_duration, parse_duration
+from components.spec.env_file import parse_env_file
+from components.spec.load import load_spec, presets
+from components.spec.model import Spec
+
+TEXT = "name: café\nhardware:\n  hosts: 3\nlimits: {stall: 90s}\nenv:\n  A: b\n"
+process_text = st.text(st.characters(exclude_characters="\0", exclude_categories=["Cs"]))
+
+
+def refusal(spec, *overrides):
+    with pytest.raises(BadInputError) as error:
+        load_spec(spec, overrides)
+    return str(error.value)
+
+
+@pytest.mark.parametrize("name", presets())
+def test_every_preset_is_valid_and_survives_being_stored(name):
+    spec = load_spec(name)
+    stored = spec.model_dump_json(exclude_none=True)
+
+    assert spec.name == name
+    assert Spec.model_validate_json(stored).model_dump() == load_spec(stored).model_dump() == spec.model_dump()
+
+
+def test_a_spec_is_frozen():
+    with pytest.raises(ValidationError, match="frozen"):
+        load_spec("hello").limits.restarts = 9
+
+
+def test_overrides_beat_the_spec_which_beats_the_site_file():
+    Path("meshmark.yaml").write_text("limits: {stall: 1s, start: 2s, queue: 3s}\nenv: {SITE: x}")
+
+    spec = load_spec("limits: {stall: 10s, start: 20s}\nenv: {OWN: y}", ["limits.stall=100s"])
+
+    assert (spec.limits.stall, spec.limits.start, spec.limits.queue, spec.limits.restarts) == (100, 20, 3, 3)
+    assert spec.env == {"SITE": "x", "OWN": "y"}
+
+
+def test_a_sites_cluster_does_not_spoil_a_local_preset_but_its_typo_is_reported():
+    assert load_spec("hello", site="target: {kind: job, namespace: ml}").target.kind == "local"
+    assert load_spec("gke-cpu-hello", site="target: {namespace: ml}").target.namespace == "ml"
+    with pytest.raises(BadInputError, match="namspace"):
+        load_spec("hello", site="target: {namspace: ml}")
+
+
+def test_null_returns_a_key_to_its_default_and_an_index_reaches_into_a_list():
+    spec = load_spec("llm-tiny", ["faults=[{kind: kill, step: 3}]", "faults.0.host=1", "limits.stall=null"])
+
+    assert (spec.faults[0].step, spec.faults[0].host, spec.limits.stall) == (3, 1, 600)
+
+
+def test_a_file_names_the_benchmark_unless_it_has_a_name():
+    Path("my nightly.yaml").write_text("hardware: {hosts: 2}")
+
+    assert load_spec("my nightly.yaml").name == "my nightly"
+
+
+@pytest.mark.parametrize(
+    ("override", "words"),
+    [
+        ("hardware.host=3", ["hardware.host is not a key", "Did you mean hardware.hosts?", "accelerator"]),
+        ("restarts=3", ["Did you mean limits.restarts?"]),
+        ("hardware.hosts=0", ["hardware.hosts", '"0"', "greater than or equal to 1"]),
+        ("hardware.hosts=two", ["hardware.hosts", '"two"', "whole number"]),
+        ("hardware.capacity=sopt", ['"sopt"', "Did you mean spot?", "on-demand"]),
+        ("target.kind=locl", ['target.kind is "locl"', "Did you mean local?", "jobset"]),
+        ("workload.steps=3", ["workload.kind llm"]),
+        ("limits.stall=soon", ["limits.stall", '"soon"', "90s"]),
+        ("hardware=2", ["it is a section"]),
+        ("name=../up", ["name", "../up"]),
+        ("results=http://example.invalid", ["gs://"]),
+        ("format=2", ["format"]),
+        ("faults=[{kind: kill}]", ["workload.kind llm"]),
+        ("faults=[{kind: kill, host: 2}]", ["faults.0.host is 2", "0 to 1"]),
+        ("faults=[{kind: kill", ["The value of faults, line 1"]),
+        ("hardware.hosts", ["KEY=VALUE"]),
+    ],
+)
+def test_a_mistake_is_explained(override, words):
+    message = refusal("hello", override)
+
+    assert all(word in message for word in words), message
+
+
+def test_a_secret_given_in_place_of_a_reference_is_not_repeated():
+    assert "hunter2" not in refusal("hello", "secrets.TOKEN=hunter2")
+
+
+@pytest.mark.parametrize(
+    ("spec", "words"),
+    [
+        ("helo", "Did you mean hello?"),
+        ("name: a\nenv: {}\nname: b\n", "line 3: name was already set on line 1"),
+        ("name: a\n---\nname: b\n", "second document"),
+        ("hardware:\n\thosts: 2\n", "line 2"),
+        ("- a\n- b\n", "must be a mapping"),
+        ("# nothing\n\n", "is empty"),
+        ("a: " + "[" * 5000, "levels deep"),
+        ("a: &a [*a]\n", "levels deep"),
+        ("a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(12)), "aliases"),
+        ("name: " + "x" * 2**20, "limit"),
+    ],
+    ids=range(10),
+)
+def test_a_document_that_cannot_be_read_says_why(spec, words):
+    assert words in refusal(spec)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        codecs.BOM_UTF8 + TEXT.encode(),
+        TEXT.replace("\n", "  \r\n").encode(),
+        TEXT.encode("utf-16"),
+        TEXT.encode("utf-16-le"),
+        f"---\n{TEXT}...\n".encode(),
+        TEXT.replace("3", '"3"').encode(),
+        json.dumps(
+            {"name": "café", "hardware": {"hosts": 3}, "limits": {"stall": 90}, "env": {"A": "b"}}, indent="\t"
+        ).encode(),
+    ],
+    ids=["bom", "crlf", "utf-16", "utf-16-no-mark", "markers", "quoted", "json"],
+)
+def test_a_file_means_the_same_however_it_was_saved(data):
+    Path("spéc 1.yaml").write_bytes(data)
+
+    assert load_spec("spéc 1.yaml").model_dump() == load_spec(TEXT).model_dump()
+
+
+def test_yaml_guesses_no_types():
+    spec = load_spec("name: 1.10\nenv: {A: NO, B: 0755, C: 1.10, D: null, E: , ON: 1e3}\ngate: {max: {mfu: 1e-3}}")
+
+    assert spec.name == "1.10"
+    assert spec.env == {"A": "NO", "B": "0755", "C": "1.10", "D": "null", "E": "", "ON": "1e3"}
+    assert spec.gate.max == {"mfu": 0.001}
+
+
+@given(process_text)
+def test_any_text_reaches_env_through_an_override_and_the_stored_spec(text):
+    spec = load_spec("hello", [f"env.X={text}"])
+
+    assert spec.env["X"] == text
+    assert load_spec(spec.model_dump_json(exclude_none=True)).env["X"] == text
+    assert load_spec(json.dumps({"env": {"X": text}})).env["X"] == text
+
+
+@pytest.mark.parametrize(
+    ("value", "command"),
+    [("[python3, a b]", ("python3", "a b")), ("[ -f x ] && y", "[ -f x ] && y"), ("echo a: b # c", "echo a: b # c")],
+)
+def test_a_command_is_a_list_or_shell_text(value, command):
+    assert load_spec("hello", ["workload.kind=command", f"workload.command={value}"]).workload.command == command
+
+
+values = st.sampled_from(["", "0", "-1", "3", "1e9", "nan", "[]", "[a]", "{}", "{a: b}", "[{}]", "true", "llm"])
+
+
+@given(st.lists(st.tuples(st.sampled_from(sorted(set(schema.all_keys(Spec)))), values | st.text()), max_size=3))
+def test_no_override_gives_a_traceback(pairs):
+    try:
+        spec = load_spec("llm-tiny", [f"{key}={value}" for key, value in pairs])
+    except BadInputError as error:
+        message = str(error)
+    else:
+        message = spec.name
+    assert message
+
+
+@given(st.integers(1, 366 * 86_400_000))
+def test_a_duration_survives_being_written(milliseconds):
+    assert parse_duration(format_duration(milliseconds / 1000)) == milliseconds / 1000
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"), [("90", 90), ("1.5M", 90), ("1h 30m", 5400), ("2d", 172_800), ("250ms", 0.25)]
+)
+def test_durations(text, seconds):
+    assert parse_duration(text) == seconds
+
+
+@pytest.mark.parametrize("text", ["", "0", "-5s", "5x", "m", "inf", "nan", "1h30"])
+def test_what_is_not_a_duration(text):
+    with pytest.raises(ValueError, match="such as 90s"):
+        parse_duration(text)
+
+
+def test_an_env_file_is_read_without_expansion_and_env_wins():
+    lines = ["# note", "", "export A=1  ", "B = two words # why", "C='$HOME #x'", 'D="a\\n\\"b\\"\nc"', "E=", "F=a#b"]
+    Path("vars.env").write_text("\r\n".join(lines), encoding="utf-16", newline="")
+
+    spec = load_spec("hello", ["env_file=vars.env", "env.A=mine"])
+
+    assert spec.env == {"A": "mine", "B": "two words", "C": "$HOME #x", "D": 'a\n"b"\nc', "E": "", "F": "a#b"}
+    assert spec.env_file is None
+
+
+@pytest.mark.parametrize(("text", "words"), [("A=1\nA=2", "line 2: A is set twice"), ("A=1\n\nB='x", "line 3")])
+def test_an_ambiguous_env_file_names_the_line(text, words):
+    with pytest.raises(BadInputError, match=words):
+        parse_env_file(text, "vars.env")

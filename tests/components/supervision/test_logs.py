@@ -1,0 +1,45 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from components.store.runs import Run
+from components.supervision.attempts import Attempt
+from components.supervision.logs import LogCopier, stored_lines
+from components.targets.base import LogLine
+from tests.components.supervision.simulation import MemoryBlobs
+
+FOREVER = float("inf")
+texts = st.text(st.characters(exclude_characters="\n", exclude_categories=["Cs"]), max_size=8)
+
+
+@given(st.lists(st.tuples(st.sampled_from(["write", "pull", "save", "catch_up"]), st.integers(0, 2), texts)))
+def test_any_number_of_copiers_store_and_deliver_each_line_once(actions):
+    attempt, log, seen = Attempt(Run(MemoryBlobs(), "run"), 0), [], [[], [], []]
+
+    def read(cursor):
+        lines = log[int(cursor or 0) :][:2]
+        return lines, str(int(cursor or 0) + len(lines))
+
+    copiers = [LogCopier(attempt, 0, read, sink.append) for sink in seen]
+    for action, who, text in actions:
+        if action == "write":
+            log.append(LogLine(float(len(log)), text))
+        elif action == "catch_up":
+            copiers[who].catch_up()
+        else:
+            getattr(copiers[who], action)(FOREVER)
+    for copier in copiers:
+        copier.pull(FOREVER)
+        copier.save(FOREVER)
+
+    assert list(stored_lines(attempt, 0)) == log
+    assert seen == [log] * 3
+
+
+def test_a_host_that_never_stops_writing_does_not_hold_up_the_reader():
+    def read(cursor):
+        return [LogLine(float(cursor or 0), "again")], str(int(cursor or 0) + 1)
+
+    seen = []
+    LogCopier(Attempt(Run(MemoryBlobs(), "run"), 0), 0, read, seen.append).pull(until=10)
+
+    assert len(seen) == 12

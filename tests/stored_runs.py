@@ -1,0 +1,31 @@
+"""Runs written straight into a store, as if their gangs had come and gone."""
+
+from components.outcome import Outcome
+from components.spec.load import load_spec
+from components.store.blobs import open_blobs
+from components.store.runs import Run
+from components.supervision.attempts import Attempt, Cause, End, HostEnd, Mark, Start
+from components.supervision.logs import LogCopier
+from components.targets.base import LogLine
+from trainer.records import Record, encode
+
+
+def open_run(spec, *overrides, run_id="run"):
+    resolved = load_spec(spec, overrides)
+    run = Run(open_blobs(resolved.results), run_id)
+    run.open(resolved)
+    return run
+
+
+def store_attempt(run, number, logs, *, start, end, cause=Cause.FINISHED, outcome=Outcome.PASSED):
+    """`logs` has a list for each host, of records or of times and texts."""
+    attempt = Attempt(run, number)
+    attempt.enter("start", Start(at=start, expires_at=end + 1000))
+    for host, events in enumerate(logs):
+        lines = [LogLine(each.t, encode(each)) if isinstance(each, Record) else LogLine(*each) for each in events]
+        copier = LogCopier(attempt, host, lambda cursor, lines=lines: ([] if cursor else lines, "end"), lambda _: None)
+        copier.pull(float("inf"))
+        copier.save(float("inf"))
+    hosts = [HostEnd(exit_code=0, started_at=start + 1) for _ in logs]
+    attempt.enter("end", End(at=end, cause=cause, outcome=outcome, reason=f"Ended: {cause}.", hosts=hosts))
+    attempt.enter("gone", Mark(at=end))
