@@ -1,4 +1,4 @@
-# The image that the pipeline's steps run in. `meshmark build --steps` builds it; the context is the repository's root.
+# The image that the pipeline's steps run in. `meshmark build --steps` builds it from meshmark's own packages.
 ARG BASE_IMAGE=python:3.13-slim
 FROM ${BASE_IMAGE}
 USER root
@@ -13,14 +13,13 @@ ARG PIP_TRUSTED_HOST
 # git fetches an `image.source` that is a URL. KFP's launcher stages artifacts in the four folders.
 RUN (command -v git || (apt-get update && apt-get install --yes --no-install-recommends ca-certificates git)) \
     && rm -rf /var/lib/apt/lists/* \
-    && useradd --create-home --uid 10001 meshmark \
+    && (id meshmark 2>/dev/null || useradd --create-home --uid 10001 meshmark) \
     && install --directory --owner meshmark /gcs /minio /oci /s3
 COPY images/install.py images/requirements/steps.txt /opt/meshmark/setup/
 RUN python3 /opt/meshmark/setup/install.py /opt/meshmark/setup/steps.txt
 
 ENV HOME=/home/meshmark PYTHONUNBUFFERED=1
 WORKDIR /home/meshmark
-# A context that meshmark packs holds its four packages and nothing else.
 COPY . /opt/meshmark/
 RUN python3 -m compileall -q /opt/meshmark
 USER 10001

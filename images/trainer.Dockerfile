@@ -19,7 +19,7 @@ ARG JAX_INDEX=
 ARG RAY=
 COPY images/install.py images/requirements/trainer-${PLATFORM}.txt images/requirements/ray.txt /opt/meshmark/setup/
 RUN cd /opt/meshmark/setup \
-    && useradd --create-home --uid 10001 meshmark \
+    && (id meshmark 2>/dev/null || useradd --create-home --uid 10001 meshmark) \
     && python3 install.py "trainer-${PLATFORM}.txt" ${RAY:+ray.txt} \
         --platform "${PLATFORM}" --jax "${JAX}" --jax-index "${JAX_INDEX}"
 

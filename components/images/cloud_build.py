@@ -40,7 +40,7 @@ class CloudBuild:
     def __init__(self, spec: Spec) -> None:
         self._spec = spec
         self._project = spec.cloud.project or ""
-        # The client routes by `parent` and `name`. With project and id alone it would ask the global region.
+        # Requests name this alone. Given a project_id as well, the REST transport drops the region without a word.
         self._parent = f"projects/{self._project}/locations/{spec.cloud.region}"
         self._client = cloudbuild_v1.CloudBuildClient(**client_arguments("cloudbuild"))
         self._service = Service(
@@ -85,7 +85,7 @@ class CloudBuild:
             if running := self._unfinished(tag):
                 return running[0]
             build = cloudbuild_v1.Build.from_json(json.dumps(request))
-            asked = cloudbuild_v1.CreateBuildRequest(parent=self._parent, project_id=self._project, build=build)
+            asked = cloudbuild_v1.CreateBuildRequest(parent=self._parent, build=build)
             return _plain(self._client.create_build(request=asked, **ONE_TRY).metadata.build)
 
         started = self._service.call("start the build", adopt_or_create)
@@ -114,21 +114,19 @@ class CloudBuild:
 
     def _unfinished(self, tag: str) -> list[Build]:
         """Oldest first. Builds are listed newest first, so one page holds all that can still be running."""
-        request = cloudbuild_v1.ListBuildsRequest(
-            parent=self._parent, project_id=self._project, filter=f'tags="{tag}"', page_size=200
-        )
+        request = cloudbuild_v1.ListBuildsRequest(parent=self._parent, filter=f'tags="{tag}"', page_size=200)
         builds = self._client.list_builds(request=request, **ONE_TRY).builds
         oldest_first = sorted(builds, key=lambda build: (build.create_time, build.id))
         return [build for build in map(_plain, oldest_first) if build["status"] in _WAITING]
 
     def _get(self, build: Build) -> Build:
-        request = cloudbuild_v1.GetBuildRequest(**self._address(build))
+        request = cloudbuild_v1.GetBuildRequest(name=f"{self._parent}/builds/{build['id']}")
         return _plain(
             self._service.call("follow the build", lambda: self._client.get_build(request=request, **ONE_TRY))
         )
 
     def _cancel(self, build: Build) -> None:
-        request = cloudbuild_v1.CancelBuildRequest(**self._address(build))
+        request = cloudbuild_v1.CancelBuildRequest(name=f"{self._parent}/builds/{build['id']}")
         try:
             self._service.call(
                 f"cancel build {build['id']}",
@@ -138,9 +136,6 @@ class CloudBuild:
         except MeshmarkError:
             if self._get(build)["status"] in _WAITING:  # Otherwise it ended by itself meanwhile.
                 raise
-
-    def _address(self, build: Build) -> dict[str, str]:
-        return {"name": f"{self._parent}/builds/{build['id']}", "project_id": self._project, "id": build["id"]}
 
 
 def _plain(build: Any) -> Build:
@@ -156,13 +151,11 @@ def explain_failure(build: Build, spec: Spec, image: Reference) -> MeshmarkError
     detail = " ".join(str(failure.get("detail") or build.get("statusDetail") or "").split()).rstrip(".")
     account = f"serviceAccount:{spec.cloud.service_account or 'BUILD_ACCOUNT'}"
     grant = f"`gcloud projects add-iam-policy-binding {spec.cloud.project} --member {account} --role roles/{{}}`"
-    create = (
-        f"`gcloud artifacts repositories create {spec.cloud.repository} --repository-format docker "
-        f"--location {spec.cloud.region} --project {spec.cloud.project}`"
+    cannot_push = (
+        UnavailableError,
+        f"could not push to {image.name}",
+        f"Run {grant.format('artifactregistry.writer')}.",
     )
-    writer = grant.format("artifactregistry.writer")
-    if_missing = "Check that it exists" if spec.image.registry else f"If the repository is missing, run {create}"
-    cannot_push = (UnavailableError, f"could not push to {image.name}", f"{if_missing}; for access, run {writer}.")
     endings: dict[str, tuple[type[MeshmarkError], str, str]] = {
         "TIMEOUT": (MeshmarkError, f"took over {format_duration(spec.image.timeout)}", "Raise image.timeout."),
         "EXPIRED": (UnavailableError, "never left the queue", "Raise limits.queue, or try another cloud.region."),

@@ -22,7 +22,7 @@ def fetch(url: str, revision: str | None, folder: Path, *, token: str | None, ch
     """Checks out what `revision` names now, with its submodules and no history."""
     if not shutil.which("git"):
         raise UnavailableError(f"git is needed to fetch {url}, and it is not installed where this step runs.")
-    env = {"GIT_TERMINAL_PROMPT": "0", **_authorization(url, token)}
+    env = _environment() | _authorization(url, token)
     folder.mkdir(parents=True, exist_ok=True)
     for words in (
         ["init", "--quiet"],
@@ -55,13 +55,20 @@ def commit_facts(folder: Path, includes: Callable[[str], bool]) -> dict[str, Any
 
 
 def _git(folder: Path, *words: str) -> list[str]:
-    unset = [word for name in _REPOSITORY_VARIABLES for word in ("-u", name)]
-    return ["env", *unset, "git", "--no-optional-locks", "-C", str(folder), *words]
+    return ["git", "--no-optional-locks", "-C", str(folder), *words]
+
+
+def _environment() -> dict[str, str]:
+    kept = {name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES}
+    return kept | {"GIT_TERMINAL_PROMPT": "0"}
 
 
 def _output(folder: Path, *words: str) -> str:
-    done = subprocess.run(_git(folder, *words), capture_output=True, stdin=subprocess.DEVNULL, check=False)
-    return os.fsdecode(done.stdout) if done.returncode == 0 else ""
+    """Nothing if git fails, or is not installed."""
+    try:
+        return os.fsdecode(subprocess.check_output(_git(folder, *words), stderr=subprocess.DEVNULL, env=_environment()))
+    except (OSError, subprocess.CalledProcessError):
+        return ""
 
 
 def _authorization(url: str, token: str | None) -> dict[str, str]:

@@ -1,11 +1,13 @@
 """From a spec to a digest: look in the registry first, and build only what is not there."""
 
 import shlex
+import sys
 from pathlib import Path
 from typing import Any
 
-from components.errors import BadInputError
+from components.errors import BadInputError, MeshmarkError
 from components.images import archive, naming
+from components.images.artifact_registry import require_repository
 from components.images.cloud_request import build_request
 from components.images.local_builder import build_locally, local_commands
 from components.images.process import end_process
@@ -44,7 +46,11 @@ def cancel_noted_build(run: Run) -> None:
     elif note:
         from components.images.cloud_build import CloudBuild
 
-        CloudBuild(run.spec).cancel(RunWatch(run).owner)
+        try:
+            CloudBuild(run.spec).cancel(RunWatch(run).owner)
+        except MeshmarkError as error:
+            # Whatever stopped the build from starting stops this too, and the run's result must still be stored.
+            print(f"{error} If a build is running, it ends at image.timeout.", file=sys.stderr)
 
 
 def _obtain(spec: Spec, recipe: Recipe, registries: Registries, watch: Watch, dry_run: bool) -> Image:
@@ -55,6 +61,7 @@ def _obtain(spec: Spec, recipe: Recipe, registries: Registries, watch: Watch, dr
     _refuse(naming.missing_for_builder(spec))
     if dry_run:
         return Image(environment={**facts, "request": _request(spec, recipe, registries, watch)})
+    require_repository(recipe.image)
     if spec.image.builder == "cloud-build":
         from components.images.cloud_build import CloudBuild  # Its client takes a second to import.
 

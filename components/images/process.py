@@ -1,6 +1,5 @@
 """Running git or a builder so that it can be stopped, with everything that it started."""
 
-import os
 import signal
 import socket
 import subprocess
@@ -45,7 +44,7 @@ def run_watched(
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
-        env={**os.environ, **(env or {})},
+        env=env,
         start_new_session=True,
     )
     reader = threading.Thread(target=_collect, args=(process.stdout, tail, echo), daemon=True)

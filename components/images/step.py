@@ -63,7 +63,7 @@ def obtain_image(run: Run) -> Image:
 
 def cancel_build(run: Run) -> None:
     """Stops the run's build if it is still at work. Any process may call this, any number of times."""
-    if run.blobs.read(run.name(BUILD_NOTE)) is None or run.image():
+    if run.blobs.read(run.name(BUILD_NOTE)) is None:
         return
     from components.images.obtain import cancel_noted_build
 

@@ -3,6 +3,8 @@
 import os
 import subprocess
 import uuid
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
@@ -74,15 +76,28 @@ def image_overrides(builder_overrides, base_image):
 
 
 @pytest.fixture(scope="session")
-def trainer_image(image_overrides):
-    """The CPU trainer, by digest."""
-    return meshmark_json("build", "hello", *image_overrides, timeout=900)["ref"]
+def own_builds(request, tmp_path_factory, base_image, builder_overrides, image_overrides):
+    """Builds, side by side, the images that any selected test needs."""
+    commands = {
+        "trainer_image": ["build", "hello", *image_overrides],
+        "steps_image": ["build", "--steps", "--steps-base", base_image, *builder_overrides],
+    }
+    needed = {name for item in request.session.items for name in item.fixturenames} & commands.keys()
+    # Not the checkout, where a developer's site file could change what is built.
+    with chdir(tmp_path_factory.mktemp("builds")), ThreadPoolExecutor() as pool:
+        return {name: pool.submit(meshmark_json, *commands[name], timeout=900) for name in needed}
 
 
 @pytest.fixture(scope="session")
-def steps_image(builder_overrides, base_image):
+def trainer_image(own_builds):
+    """The CPU trainer, by digest."""
+    return own_builds["trainer_image"].result()["ref"]
+
+
+@pytest.fixture(scope="session")
+def steps_image(own_builds):
     """The steps image, by digest."""
-    return meshmark_json("build", "--steps", "--steps-base", base_image, *builder_overrides, timeout=900)["ref"]
+    return own_builds["steps_image"].result()["ref"]
 
 
 @pytest.fixture

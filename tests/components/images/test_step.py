@@ -1,0 +1,109 @@
+"""The `image` section, and what the pipeline is told without any network."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from components.errors import BadInputError
+from components.images.reference import Reference
+from components.images.step import describe_image, obtain_image
+from components.images.watch import BuildNote
+from components.spec.load import load_spec
+from tests.components.images.sources import job_spec
+
+
+@pytest.mark.parametrize(
+    ("overrides", "form"),
+    [
+        ([], "trainer"),
+        (["image.base=a"], "trainer"),
+        (["image.source=."], "dockerfile"),
+        (["image.dockerfile=x/Dockerfile", "image.target=gpu"], "dockerfile"),
+        (["image.source=.", "image.base=a"], "overlay"),
+    ],
+)
+def test_plan_needs_no_project_and_no_files(overrides, form):
+    described = describe_image(job_spec(*overrides))
+
+    assert described["form"] == form
+    assert Reference.parse(described["ref"]).name.startswith("us-central1-docker.pkg.dev/your-project/meshmark/")
+    assert "cloud.project" in described["warnings"][0]
+
+
+def test_a_ref_wins_over_any_build_settings():
+    spec = load_spec("{target: {kind: job}, image: {dockerfile: D, target: gpu, base: b}}", ["image.ref=r.io/a:1"])
+
+    assert describe_image(spec) == {"ref": "r.io/a:1", "form": "existing"}
+
+
+def test_a_complete_site_gives_no_warning():
+    described = describe_image(job_spec("cloud.project=example.com:p", "results=gs://b/r"))
+
+    assert described["ref"].startswith("us-central1-docker.pkg.dev/example.com/p/meshmark/trainer-cpu:")
+    assert described["warnings"] == []
+
+
+def test_a_missing_bucket_matters_only_when_there_is_something_to_build(cloud):
+    without = cloud.spec("image.staging=null")
+    with pytest.raises(BadInputError, match=r"Set results or image\.staging"):
+        obtain_image(cloud.run(without))
+
+    built = obtain_image(cloud.run())
+
+    assert obtain_image(cloud.run(without)).ref == built.ref
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["image.ref=Not An Image"], "HOST/PATH:TAG"),
+        (["image.ref=https://r.io/a"], "no scheme"),
+        (["image.ref=r.io/a@sha256:abc"], "64 hexadecimal"),
+        (["image.registry=team"], "registry's host"),
+        (["image.source=ftp://a/b"], "a git URL"),
+        (["image.dockerfile=../Dockerfile"], "inside image.source"),
+        (["image.dockerfile=D", "image.base=a"], "names its own base"),
+        (["image.target=gpu"], "Set image.dockerfile"),
+        (["image.source=.", "image.jax=0.10.2"], "built-in trainer only"),
+        (["image.jax=0.10"], "such as 0.10.2"),
+        (["image.jax=nightly"], "image.jax_index"),
+        (["image.source=.", "image.revision=main"], "needs a git URL"),
+        (["image.source=https://h/r", "image.revision=--upload-pack=x"], "a branch, a tag"),
+        (["image.builder=kaniko"], "Allowed: cloud-build"),
+    ],
+)
+def test_a_bad_section_is_explained(overrides, message):
+    with pytest.raises(BadInputError, match=message):
+        job_spec(*overrides)
+
+
+@pytest.mark.parametrize("key", ["source", "registry", "jax_index", "args.PIP_INDEX_URL", "git_token"])
+def test_a_password_is_refused_without_being_repeated(key):
+    with pytest.raises(BadInputError, match=f"image.{key}") as raised:
+        job_spec(f"image.{key}=https://me:hunter2@example.com/a")
+    assert "hunter2" not in str(raised.value)
+
+
+def test_the_local_target_has_no_image_and_loads_nothing_for_one():
+    code = """
+import sys
+from components.images.step import *
+from components.spec.load import load_spec
+from components.store.blobs import open_blobs
+spec = load_spec("hello", ["image.source=missing"])
+run = Run(open_blobs("results"), "a")
+run.open(prepare_source(spec, run.blobs))
+cancel_build(run)
+print(obtain_image(run).ref, describe_image(spec)["ref"], {"requests", "pathspec", "psutil"} & set(sys.modules))
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "None None set()\n"
+
+
+def test_build_notes_of_format_1_still_open():
+    lines = Path(__file__).with_name("build-notes-1.jsonl").read_text().splitlines()
+
+    cloud, local = map(BuildNote.model_validate_json, lines)
+
+    assert (cloud.where, local.process.pid) == ("cloud-build", 4242)
