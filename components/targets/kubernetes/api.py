@@ -21,7 +21,7 @@ from components.targets.kubernetes.objects import Object
 
 T = TypeVar("T")
 
-THREADS = 8
+THREADS = 16
 _PAGE = 1000
 _TIMEOUT = urllib3.Timeout(connect=10, read=60)
 # Until the server has answered once, an error more likely means a wrong address than an outage.

@@ -1,6 +1,7 @@
 """One look at a gang, in a fixed number of calls."""
 
 import re
+import threading
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -24,6 +25,7 @@ _POD_NAME = re.compile(r"(?:-slice-(\d+))?-(\d+)-\w+")
 class Observer:
     def __init__(self, api: Api, namespace: str, resource: Resource, hosts_per_job: int) -> None:
         self._api, self._namespace, self._resource, self._hosts_per_job = api, namespace, resource, hosts_per_job
+        self._lock = threading.Lock()
         self._pods: dict[int, Object] = {}
         self._pods_of, self._pods_at = "", 0.0
         # Pods vanish, so what was seen of them is kept for as long as the same admission lasts.
@@ -31,9 +33,10 @@ class Observer:
         self._admission = ("", 0.0)
 
     def pod_of(self, gang: Gang, host: int, *, max_age_s: float) -> Object | None:
-        if self._pods_of != gang.name or time.monotonic() - self._pods_at > max_age_s:
-            self._list_pods(gang)
-        return self._pods.get(host)
+        with self._lock:  # Many threads may read logs at once, and one list serves them all.
+            if self._pods_of != gang.name or time.monotonic() - self._pods_at > max_age_s:
+                self._list_pods(gang)
+            return self._pods.get(host)
 
     def observe(self, gang: Gang) -> GangStatus:
         # Pods come first, so that whatever has happened to one shows in the newer objects that own it.

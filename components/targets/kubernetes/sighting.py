@@ -42,11 +42,6 @@ def program_state(pod: Object) -> Object:
 
 def sight(pod: Object, now: float) -> Sighting:
     status = _progress(pod, now)
-    if disruption := _disruption(pod, status):
-        return Sighting(replace(status, trouble=disruption[0], detail=disruption[1]))
-    deleted_at = deletion_requested(pod)
-    if deleted_at is not None and status.ended_at is not None and status.ended_at < deleted_at:
-        deleted_at = None
     # Only the control plane marks a pod as not ready while its containers are.
     unreachable = bool(
         status.state is HostState.RUNNING
@@ -54,8 +49,14 @@ def sight(pod: Object, now: float) -> Sighting:
         and condition(pod, "ContainersReady")
         and not pod["spec"].get("readinessGates")
     )
+    if disruption := _disruption(pod, status):
+        state = HostState.ENDED if unreachable else status.state
+        return Sighting(replace(status, state=state, trouble=disruption[0], detail=disruption[1]))
     if unreachable:
         status = replace(status, detail=f"node {pod['spec'].get('nodeName')} has stopped reporting")
+    deleted_at = deletion_requested(pod)
+    if deleted_at is not None and status.ended_at is not None and status.ended_at < deleted_at:
+        deleted_at = None
     return Sighting(status, deleted_at, unreachable)
 
 
@@ -68,7 +69,7 @@ def _progress(pod: Object, now: float) -> HostStatus:
         # The kubelet turned it away, or its node went before the program could report an end.
         detail = dig(pod, "status", "message") or dig(pod, "status", "reason") or "it ended with no exit code"
         return HostStatus(state=HostState.ENDED, trouble=Trouble.LOST, detail=detail, where=where)
-    if running := state.get("running"):
+    if (running := state.get("running")) is not None:
         return HostStatus(state=HostState.RUNNING, where=where, started_at=seconds(running.get("startedAt")))
     if not node:
         unscheduled = condition(pod, "PodScheduled", "False") or {}

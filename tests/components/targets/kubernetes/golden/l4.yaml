@@ -1,0 +1,114 @@
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: bench-0
+  namespace: default
+  labels:
+    app.kubernetes.io/managed-by: meshmark
+    meshmark/run: bench
+    meshmark/gang: bench-0
+  annotations:
+    meshmark/run-id: run-1
+    meshmark/expires-at: '2000000000'
+spec:
+  ttlSecondsAfterFinished: 3600
+  completionMode: Indexed
+  completions: 1
+  parallelism: 1
+  backoffLimit: 0
+  podFailurePolicy:
+    rules:
+    - action: FailJob
+      onPodConditions:
+      - type: DisruptionTarget
+        status: 'True'
+  podReplacementPolicy: Failed
+  activeDeadlineSeconds: 21660
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/managed-by: meshmark
+        meshmark/run: bench
+        meshmark/gang: bench-0
+      annotations:
+        cluster-autoscaler.kubernetes.io/safe-to-evict: 'false'
+    spec:
+      restartPolicy: Never
+      shareProcessNamespace: true
+      enableServiceLinks: false
+      automountServiceAccountToken: false
+      nodeSelector:
+        cloud.google.com/gke-accelerator: nvidia-l4
+        cloud.google.com/gke-flex-start: 'true'
+      tolerations:
+      - key: nvidia.com/gpu
+        operator: Exists
+        effect: NoSchedule
+      - key: cloud.google.com/gke-flex-start
+        operator: Exists
+        effect: NoSchedule
+      containers:
+      - name: host
+        image: example.com/i:1
+        resources:
+          requests:
+            nvidia.com/gpu: '2'
+          limits:
+            nvidia.com/gpu: '2'
+        securityContext:
+          allowPrivilegeEscalation: false
+        terminationMessagePolicy: FallbackToLogsOnError
+        volumeMounts:
+        - name: shared-memory
+          mountPath: /dev/shm
+        command:
+        - /bin/sh
+        - -c
+        - 'refuse() { echo "meshmark: $$1" >&2; echo "meshmark: $$1" >/dev/termination-log; exit 1; }
+
+          if [ "$$(date +%s)" -ge 2000000000 ]; then refuse "the run has expired"; fi
+
+          command -v "$$1" >/dev/null || refuse "the image has no program $$1"
+
+          export LD_LIBRARY_PATH="$${LD_LIBRARY_PATH:+$$LD_LIBRARY_PATH:}/usr/local/nvidia/lib64"
+
+          exec "$$@"'
+        - meshmark
+        args:
+        - python3
+        - train.py
+        env:
+        - name: JAX_COORDINATOR_ADDRESS
+          value: bench-0-0.bench-0:1234
+        - name: JAX_NUM_PROCESSES
+          value: '1'
+        - name: JAX_PROCESS_ID
+          valueFrom:
+            fieldRef:
+              fieldPath: metadata.annotations['batch.kubernetes.io/job-completion-index']
+      volumes:
+      - name: shared-memory
+        emptyDir:
+          medium: Memory
+      subdomain: bench-0
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: bench-0
+  namespace: default
+  labels:
+    app.kubernetes.io/managed-by: meshmark
+    meshmark/run: bench
+    meshmark/gang: bench-0
+  annotations:
+    meshmark/run-id: run-1
+    meshmark/expires-at: '2000000000'
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector:
+    meshmark/gang: bench-0
+  ports:
+  - name: coordinator
+    port: 1234

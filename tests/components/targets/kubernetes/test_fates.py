@@ -1,0 +1,114 @@
+"""What pods look like in states that the test cluster cannot be put into, or not at will."""
+
+from datetime import UTC, datetime
+
+import pytest
+
+from components.targets.base import HostState, Trouble
+from components.targets.kubernetes.fates import after_vanishing, fates, read_record
+from components.targets.kubernetes.sighting import sight
+
+NOW = 1_800_000_000
+RUNNING = {"running": {}}
+
+
+def at(second):
+    return f"{datetime.fromtimestamp(NOW + second, UTC):%Y-%m-%dT%H:%M:%SZ}"
+
+
+def ended(code, second):
+    return {"terminated": {"exitCode": code, "finishedAt": at(second)}}
+
+
+def holds(kind, second=0, status="True", **more):
+    return {"type": kind, "status": status, "lastTransitionTime": at(second), **more}
+
+
+def seen(state, *, deleted=None, now=0, restarts=0, **status):
+    metadata = {"name": "gang-0-abcde"}
+    if deleted is not None:
+        metadata |= {"deletionTimestamp": at(deleted + 30), "deletionGracePeriodSeconds": 30}
+    container = {"name": "host", "image": "example.com/i:1", "state": state, "restartCount": restarts}
+    status = {"startTime": at(0), "containerStatuses": [container], **status}
+    return sight({"metadata": metadata, "spec": {"nodeName": "n", "subdomain": "gang"}, "status": status}, NOW + now)
+
+
+def record(*conditions, **status):
+    job = {"status": {"conditions": conditions, **status}}
+    return read_record(job, {0: job})
+
+
+def troubles(sightings, *conditions):
+    return [host.trouble for host in fates(sightings, record(*conditions))]
+
+
+@pytest.mark.parametrize(
+    ("status", "trouble"),
+    [
+        ({"reason": "Terminated", "message": "in response to imminent node shutdown"}, Trouble.PREEMPTED),
+        ({"conditions": [holds("DisruptionTarget", 5, reason="DeletionByPodGC")]}, Trouble.PREEMPTED),
+        ({"conditions": [holds("DisruptionTarget", 11)]}, None),
+        ({"reason": "Evicted", "message": "The node was low on resource: memory."}, Trouble.OUT_OF_MEMORY),
+        ({"reason": "Evicted", "message": "Usage of EmptyDir volume exceeds the limit"}, Trouble.LOST),
+    ],
+)
+def test_what_the_cluster_did_counts_unless_the_program_had_ended(status, trouble):
+    assert seen(ended(0, 10), **status).status.trouble is trouble
+
+
+def test_a_pod_that_the_kubelet_turned_away_is_lost():
+    status = seen({}, phase="Failed", reason="OutOfnvidia.com/gpu").status
+    assert (status.state, status.trouble, status.detail) == (HostState.ENDED, Trouble.LOST, "OutOfnvidia.com/gpu")
+
+
+@pytest.mark.parametrize(
+    ("reason", "message", "at_once"),
+    [
+        ("ErrImagePull", "example.com/i:1: not found", True),
+        ("ErrImagePull", "unexpected status: 403 Forbidden", True),
+        ("ErrImagePull", "unexpected status: 503 Service Unavailable", False),
+        ("ErrImagePull", "pull QPS exceeded", False),
+        ("CreateContainerConfigError", 'secret "gang" not found', False),
+        ("CreateContainerConfigError", 'secret "other" not found', True),
+    ],
+)
+def test_a_failure_to_start_that_may_pass_gets_some_time(reason, message, at_once):
+    waiting = {"waiting": {"reason": reason, "message": message}}
+    assert (seen(waiting, now=5).status.trouble is Trouble.CANNOT_START) == at_once
+    late = seen(waiting, now=200).status
+    assert late.trouble is Trouble.CANNOT_START
+    assert "image example.com/i:1 in pod gang-0-abcde" in late.detail
+
+
+def test_a_sidecar_that_keeps_crashing_cannot_start():
+    assert seen({"waiting": {"reason": "CrashLoopBackOff"}}, restarts=3).status.trouble is Trouble.CANNOT_START
+
+
+def test_a_host_on_a_dead_node_is_lost_though_its_peer_failed_the_job():
+    silent = seen(RUNNING, deleted=101, conditions=[holds("Ready", 50, "False"), holds("ContainersReady")])
+    assert troubles([seen(ended(134, 100)), silent], holds("FailureTarget", 101)) == [None, Trouble.LOST]
+
+
+def test_peers_are_bystanders_before_the_job_has_said_why():
+    assert troubles([seen(ended(143, 12), deleted=11), seen(ended(1, 10))]) == [Trouble.STOPPED, None]
+
+
+def test_a_pod_deleted_before_its_peer_crashed_is_the_cause():
+    hosts = [seen(ended(134, 10)), seen(ended(143, 10), deleted=10)]
+    assert troubles(hosts, holds("FailureTarget", 11)) == [None, Trouble.LOST]
+
+
+def test_a_deleted_pod_may_finish_its_checkpoint():
+    (host,) = fates([seen(RUNNING, deleted=10)], record())
+    assert (host.state, host.trouble) == (HostState.RUNNING, None)
+
+
+def test_hosts_that_exit_0_at_the_deadline_have_not_finished():
+    hosts = [seen(ended(0, 11), deleted=10)] * 2
+    assert troubles(hosts, holds("Failed", 10, reason="DeadlineExceeded")) == [Trouble.LOST] * 2
+
+
+def test_with_no_evidence_left_a_failed_job_is_never_all_bystanders():
+    failed = record(holds("Failed", 10, reason="BackoffLimitExceeded"), completedIndexes="0,2-3")
+    hosts = fates([after_vanishing(host, None, failed, None) for host in range(4)], failed)
+    assert [(host.exit_code, host.trouble) for host in hosts] == [(0, None), (None, Trouble.LOST), (0, None), (0, None)]

@@ -1,0 +1,141 @@
+"""The parts of readiness that need GKE. Those that a plain cluster can show are in tests/cluster."""
+
+import pytest
+
+from components.targets.base import Level
+from components.targets.kubernetes.objects import quantity
+from components.targets.kubernetes.readiness.fit import pod_requests
+from tests.components.targets.kubernetes.gangs import open_gang
+from tests.components.targets.kubernetes.nodes import GKE, gpu_node
+from tests.components.targets.kubernetes.test_connect import BY_NAME, write_kubeconfig
+from tests.standins.server import Response
+
+A100S = ("hardware.accelerator=a2-highgpu-8g", "hardware.hosts=4")
+SLICES = ("hardware.accelerator=v5e-16", "hardware.slices=2", "target.kind=jobset")
+
+
+def gpu_pool(most=2, status="RUNNING", config=None, driver="DEFAULT", **fields):
+    gpus = {"acceleratorType": "nvidia-tesla-a100", "acceleratorCount": "8"}
+    gpus["gpuDriverInstallationConfig"] = {"gpuDriverVersion": driver}
+    return {
+        "name": "pool",
+        "status": status,
+        "locations": ["us-central1-a", "us-central1-b"],
+        "autoscaling": {"enabled": bool(most), "maxNodeCount": most},
+        "config": {"machineType": "a2-highgpu-8g", "accelerators": [gpus], **(config or {})},
+        **fields,
+    }
+
+
+def tpu_pool(name, topology="4x4"):
+    return {
+        "name": name,
+        "status": "RUNNING",
+        "autoscaling": {"enabled": True, "totalMaxNodeCount": 4},
+        "config": {"machineType": "ct5lp-hightpu-4t"},
+        "placementPolicy": {"type": "COMPACT", "tpuTopology": topology},
+    }
+
+
+def provisioning(gpus):
+    limits = [{"resourceType": "nvidia-tesla-a100", "maximum": str(gpus)}]
+    return {"autoscaling": {"enableNodeAutoprovisioning": True, "resourceLimits": limits}}
+
+
+def verdict(*overrides):
+    target, gang = open_gang({"target": {"kind": "job"}}, *overrides)
+    findings = target.check(gang)
+    level = max((each.level for each in findings), key=list(Level).index)
+    return level, " ".join(f"{each.message} {each.fix}" for each in findings)
+
+
+STOCKOUT = [{"code": "GCE_STOCKOUT", "message": "The zone does not have enough resources."}]
+TAINT = {"taints": [{"key": "team", "value": "x", "effect": "NO_SCHEDULE"}]}
+
+
+@pytest.mark.parametrize(
+    ("spec", "cluster", "level", "words"),
+    [
+        (A100S, {"nodePools": [gpu_pool()]}, Level.OK, "The autoscaler can add nodes to pool"),
+        (A100S, {"nodePools": [gpu_pool(most=1)]}, Level.NEVER, "update pool --cluster c --location us-central1"),
+        (A100S, {"nodePools": [gpu_pool(most=0)]}, Level.NEVER, "--total-max-nodes 4"),
+        (A100S, {"nodePools": [gpu_pool(0, "PROVISIONING", initialNodeCount=2)]}, Level.NOT_YET, "is PROVISIONING"),
+        (A100S, {"nodePools": [gpu_pool(status="ERROR", conditions=STOCKOUT)]}, Level.NEVER, "enough resources"),
+        (A100S, {"nodePools": [gpu_pool(status="RUNNING_WITH_ERROR")]}, Level.WARNING, "RUNNING_WITH_ERROR"),
+        (A100S, {"nodePools": [gpu_pool(config={"spot": True})]}, Level.NEVER, "hardware.capacity=spot"),
+        ((*A100S, "hardware.capacity=spot"), {"nodePools": [gpu_pool(config={"spot": True})]}, Level.OK, "can add"),
+        ((*A100S, "hardware.capacity=flex-start"), {"nodePools": [gpu_pool()]}, Level.NEVER, "--flex-start"),
+        (A100S, {"nodePools": [gpu_pool(config=TAINT)]}, Level.NEVER, "or tainted"),
+        ((), {"nodePools": [gpu_pool()]}, Level.NEVER, "or tainted"),
+        (A100S, provisioning(32), Level.OK, "GKE will provision"),
+        (A100S, provisioning(16), Level.NEVER, "--machine-type a2-highgpu-8g --num-nodes 4 --accelerator"),
+        (A100S, {"autopilot": {"enabled": True}}, Level.OK, "GKE will provision"),
+        (SLICES, {"nodePools": [tpu_pool("a"), tpu_pool("b")]}, Level.OK, "can add nodes to a, b"),
+        (SLICES, {"nodePools": [tpu_pool("a"), tpu_pool("b", "4x8")]}, Level.NEVER, "--tpu-topology 4x4"),
+        (SLICES, {"nodePools": [tpu_pool("b", "4x8")]}, Level.NEVER, "The closest have 4x8"),
+        (A100S, {"status": "PROVISIONING"}, Level.NOT_YET, "cluster c is PROVISIONING"),
+        (A100S, {"status": "ERROR"}, Level.NEVER, "gcloud container operations list"),
+        (A100S, {"status": "RECONCILING", "nodePools": [gpu_pool()]}, Level.OK, "RECONCILING"),
+    ],
+)
+def test_a_cluster_with_no_nodes_yet(gke, server, spec, cluster, level, words):
+    server.objects["/apis/jobset.x-k8s.io/v1alpha2"] = {}
+    gke.cluster |= cluster
+    found, said = verdict(*BY_NAME, *spec)
+    assert found is level, said
+    assert words in said
+
+
+def test_a_pool_at_its_maximum_cannot_grow_and_one_without_drivers_is_named(gke, server):
+    gke.cluster["nodePools"] = [gpu_pool(driver="INSTALLATION_DISABLED")]
+    server.serve_list("/api/v1/nodes", [gpu_node(name, gpus=0) for name in "abcd"])
+    level, said = verdict(*BY_NAME, *A100S)
+    assert level is Level.NOT_YET
+    assert "gpu-driver-version=latest" in said
+
+
+def test_without_the_gke_api_an_autoscaler_makes_a_shortage_a_warning(server):
+    write_kubeconfig(server, {})
+    assert verdict(*A100S)[0] is Level.NEVER
+    server.objects["/api/v1/namespaces/kube-system/configmaps/cluster-autoscaler-status"] = {"data": {}}
+    level, said = verdict(*A100S)
+    assert level is Level.WARNING
+    assert "set target.cluster" in said
+
+
+def test_what_is_not_installed_is_named(server):
+    write_kubeconfig(server, {})
+    said = verdict("target.kind=jobset", "target.queue=q")[1]
+    assert "JobSet (jobset.x-k8s.io/v1alpha2) is not installed" in said
+    assert "Kueue is not installed" in said
+    server.objects["/version"] = {"gitVersion": "v1.28.3"}
+    assert "needs 1.29 or later" in verdict()[1]
+
+
+def test_gpudirect_is_waited_for_while_it_installs(server):
+    write_kubeconfig(server, {})
+    spec = ("hardware.accelerator=h200-141gb-8", "hardware.hosts=2")
+    server.serve_list(
+        "/api/v1/nodes", [gpu_node(n, labels={f"{GKE}gke-accelerator": "nvidia-h200-141gb"}) for n in "ab"]
+    )
+    server.serve_list("/apis/networking.gke.io/v1/networks", [{"metadata": {"name": f"rdma-{n}"}} for n in range(8)])
+    installers = "/apis/apps/v1/namespaces/kube-system/daemonsets"
+    for ready, level in ((1, Level.NOT_YET), (2, Level.OK)):
+        status = {"numberReady": ready, "desiredNumberScheduled": 2}
+        server.serve_list(installers, [{"metadata": {"name": "nccl-rdma-installer"}, "status": status}])
+        assert verdict(*spec)[0] is level
+    server.objects[installers] = Response(403, {"message": "forbidden"})
+    assert verdict(*spec)[0] is Level.WARNING
+
+
+def test_a_pods_requests_are_the_schedulers():
+    def container(cpu, **fields):
+        return {"resources": {"requests": {"cpu": cpu}}, **fields}
+
+    pod = {
+        "initContainers": [container("1", restartPolicy="Always"), container("4")],
+        "containers": [container("500m")],
+    }
+    assert pod_requests(pod) == {"cpu": 5}
+    assert pod_requests({**pod, "containers": [container("6")]}) == {"cpu": 7}
+    assert [quantity(text) for text in ("1Ki", "1k", "1e3", "1500m", 2)] == [1024, 1000, 1000, 1.5, 2]
