@@ -1,6 +1,7 @@
 """Columns of numbers and times in whatever spelling. The whole column settles what one cell leaves open."""
 
 import re
+import unicodedata
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
@@ -38,7 +39,7 @@ def read_numbers(cells: Sequence[Cell], delimiter: str, mark: DecimalMark | None
 
 
 def _number_parts(cell: Cell) -> re.Match[str] | None:
-    text = re.sub(r"[\s'\u2019]", "", cell.text.lower()).replace("\u2212", "-")
+    text = re.sub(r"[\s'\u2019]", "", unicodedata.normalize("NFKC", cell.text).lower()).replace("\u2212", "-")
     if text in _NO_VALUE:
         return None
     if len(text) < 64 and (parts := _NUMBER.fullmatch(text)):
@@ -73,6 +74,8 @@ def _number(cell: Cell, parts: re.Match[str], decimal: str) -> float:
 
 def read_moments(cells: Sequence[Cell], order: DateOrder | None) -> list[Moment]:
     """Dates, or else plain numbers such as build numbers or Unix times. A date without a zone is in UTC."""
+    if blank := next((cell for cell in cells if not cell.text), None):
+        raise BadInputError(f"{blank.where}: there is no time. Fill it in, or remove the row if it is not a run.")
     if all(re.fullmatch(r"-?\d{1,20}([.,]\d+)?", cell.text) for cell in cells):
         return [Moment(float(cell.text.replace(",", ".")), cell.text) for cell in cells]
     unclear = [(cell, found) for cell in cells if (found := _DAY_AND_MONTH.match(cell.text))]

@@ -25,6 +25,7 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         finalize=_finalized,
+        optimized=False,  # A template is used once, so compiling it quickly matters more.
     )
     environment.globals.update(format_metric=format_metric, metric=metric)
     environment.filters.update(number=format_number, when=lambda text: f"{parse_time(text):%Y-%m-%d %H:%M} UTC")

@@ -98,7 +98,7 @@ def test_numbers(rows, layout, values):
         ('a,1,1.5\na,2,"1,6"', "line 3: '1,6' does not fit"),
         ("a,1,2,06", "line 2: there are 4 fields"),
         ("a,1,1\n\na,2,fast", "line 4: 'fast' is not a number"),
-        ("a,2026-01-01,1\nTotal,,1", "line 3: '' is not a date"),
+        ("a,2026-01-01,1\nTotal,,1", "line 3: there is no time"),
         ("a,March 3,1", "line 2: 'March 3' is not a date"),
         ('a,1,1\n"a,2,1\na,3,1', "line 3: a quote opens and never closes"),
         ("a,1,1\n,2,1", "line 3: name is empty"),

@@ -57,10 +57,11 @@ def test_max_age_fails_for_a_benchmark_that_has_stopped():
     bench.count += 1
     bench.run(1.0, "name=stopped", drill=True)
     bench.run(1.0)
-    assert meshmark("history", "nightly", "--max-age", "2d").returncode == 0
     done = meshmark("history", "--max-age", "2d", "--json")
     assert (done.returncode, len(json.loads(done.stdout))) == (1, 3)
     assert re.fullmatch(r"meshmark: stopped last ran 72h.*\n", done.stderr)
+    bench.run(1.0, "name=nightly@hardware.hosts=4", ended_at="2020-01-01T00:00:00Z")
+    assert meshmark("history", "nightly", "--max-age", "2d").returncode == 0
 
 
 def test_show_compare_and_accept():

@@ -56,7 +56,9 @@ def history(
         raise BadInputError(f"--json and --format {form} are two formats. Choose one.")
     blobs = open_results(results)
     by_name = {each: entries(blobs, each) for each in benchmark_names(blobs, name)}
-    overdue = [] if max_age is None else _overdue(by_name, max_age, blobs.uri())
+    # A sweep that someone once ran by hand must not make its benchmark look stopped.
+    watched = {name: by_name[name]} if name and name in by_name else by_name
+    overdue = [] if max_age is None else _overdue(watched, max_age, blobs.uri())
     past = sorted(entry for each in by_name.values() for entry in each)
     chosen = past[-(limit or (_TABLE_RUNS if form is Format.TABLE and not as_json else len(past))) :]
     accepted = {run_id for each in by_name for run_id in accepted_runs(blobs, each)}
