@@ -15,7 +15,7 @@ _LONGEST_VALUE = 300
 # These say how a run is judged and where it is kept, and cannot make it slower.
 _UNRELATED = ("format", "name", "results", "gate", "alerts", "limits")
 _LIKELIEST_CAUSES = ("image", "commit", "jax", "jaxlib", "runtime", "driver", "xla_flags", "libtpu_flags")
-_DIFFERS_EVERY_RUN = ("profile", "image_origin")
+_DIFFERS_EVERY_RUN = ("profile", "image_origin", "image_tag", "build_log")
 _LOOKS_SECRET = re.compile(r"^env\..*(TOKEN|SECRET|PASSWORD|CREDENTIALS?|KEY)$", re.IGNORECASE)
 
 

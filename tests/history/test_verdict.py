@@ -12,7 +12,7 @@ from components.history.replay import MOST_READ, REPLAYED_RUNS
 from components.history.verdict import judge
 from components.outcome import Outcome
 from components.spec.load import load_spec
-from components.store.blobs import StoreError
+from components.store.blobs import StoreError, open_blobs
 from tests.history.runs import SPEC, Bench, noisy, outcomes
 
 
@@ -223,3 +223,18 @@ def test_other_metrics_are_gated_in_their_own_direction(bench):
 def test_a_gate_that_cannot_work_is_refused(overrides, message):
     with pytest.raises(BadInputError, match=message):
         load_spec(SPEC, overrides)
+
+
+def test_in_a_bucket_results_keep_their_order_and_an_outage_is_not_an_empty_history(bench, tmp_path, monkeypatch):
+    bench.blobs = open_blobs(f"memory://{tmp_path.name}")
+    bench.runs(noisy(8))
+    assert "the first bad run is r009" in bench.runs([1.3, 1.3])[-1].reason
+    read = bench.blobs.read
+
+    def read_until_outage(name):
+        if name.startswith("runs/"):
+            raise StoreError("Cannot read.")
+        return read(name)
+
+    monkeypatch.setattr(bench.blobs, "read", read_until_outage)
+    assert judge(*bench.measured(1.3), bench.blobs).outcome is Outcome.UNAVAILABLE
