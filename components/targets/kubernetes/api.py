@@ -32,9 +32,32 @@ _FIRST_PATIENCE_S = 5.0
 class Endpoint:
     url: str
     origin: str  # How it was found, for messages.
-    tls: dict[str, Any]  # Arguments of urllib3.PoolManager.
     authorization: Callable[[], str | None]  # Asked before every call, so that it can renew a token.
     proxy: str | None = None
+    authority: str | None = None  # The cluster's own certificate, as PEM. Without it, the system's are trusted.
+    verify: bool = True
+    server_name: str | None = None
+    client_certificate: tuple[str, str] | None = None  # The paths of the certificate and its key.
+
+    def open_pool(self) -> urllib3.PoolManager:
+        options: dict[str, Any] = {"maxsize": THREADS}
+        if self.url.startswith("https:"):
+            try:
+                options |= {"ssl_context": self._tls(), "server_hostname": self.server_name}
+            except OSError as error:
+                raise UnavailableError(f"The certificates of {self.origin} cannot be used: {error}.") from None
+        return urllib3.ProxyManager(self.proxy, **options) if self.proxy else urllib3.PoolManager(**options)
+
+    def _tls(self) -> ssl.SSLContext:
+        context = ssl.create_default_context(cadata=self.authority)
+        if self.authority:
+            # Since Python 3.13 the default refuses an authority that lacks extensions which kubectl does not need.
+            context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        if not self.verify:
+            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        if self.client_certificate:
+            context.load_cert_chain(*self.client_certificate)
+        return context
 
 
 def proxy_for(url: str) -> str | None:
@@ -167,9 +190,5 @@ class Api:
             connection = self._connection
             if connection is None:
                 endpoint = self._find_endpoint()
-                if endpoint.proxy:
-                    pool: urllib3.PoolManager = urllib3.ProxyManager(endpoint.proxy, maxsize=THREADS, **endpoint.tls)
-                else:
-                    pool = urllib3.PoolManager(maxsize=THREADS, **endpoint.tls)
-                connection = self._connection = endpoint, pool
+                connection = self._connection = endpoint, endpoint.open_pool()
             return connection

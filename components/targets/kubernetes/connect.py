@@ -32,7 +32,7 @@ def _from_pod() -> Endpoint:
     return Endpoint(
         url=f"https://{f'[{host}]' if ':' in host else host}:{port}",
         origin="the cluster that this step runs in",
-        tls={"ca_certs": str(SERVICE_ACCOUNT_FILES / "ca.crt")},
+        authority=(SERVICE_ACCOUNT_FILES / "ca.crt").read_text(),
         # The kubelet replaces the token before it expires.
         authorization=lambda: f"Bearer {(SERVICE_ACCOUNT_FILES / 'token').read_text().strip()}",
     )
@@ -58,18 +58,14 @@ def _from_kubeconfig(context: str | None) -> Endpoint:
             f"Cannot use the kubeconfig {files}: {problem}. "
             "`kubectl config get-contexts` lists the values for target.context."
         ) from None
-    tls = {
-        "cert_reqs": "CERT_REQUIRED" if settings.verify_ssl else "CERT_NONE",
-        "ca_certs": settings.ssl_ca_cert,
-        "cert_file": settings.cert_file,
-        "key_file": settings.key_file,
-        "server_hostname": settings.tls_server_name,
-    }
     url = settings.host.rstrip("/")
     return Endpoint(
         url=url,
         origin=f"context {name}",
-        tls=tls if url.startswith("https:") else {},
+        authority=Path(settings.ssl_ca_cert).read_text("ascii", "ignore") if settings.ssl_ca_cert else None,
+        verify=settings.verify_ssl,
+        server_name=settings.tls_server_name,
+        client_certificate=(settings.cert_file, settings.key_file) if settings.cert_file else None,
         # This runs the context's credential plugin again once its token has expired.
         authorization=lambda: settings.auth_settings().get("BearerToken", {}).get("value"),
         proxy=proxy_for(url),

@@ -72,7 +72,7 @@ def gke_endpoint(spec: Spec, section: KubernetesSection) -> Endpoint:
     return Endpoint(
         url=f"https://{host}",
         origin=f"the {kind} endpoint of GKE cluster {cluster.name}; see target.endpoint",
-        tls={} if kind == "dns" else {"ca_cert_data": authority},
+        authority=None if kind == "dns" else authority or None,
         authorization=lambda: f"Bearer {access_token()}",
         proxy=proxy_for(f"https://{host}"),
     )

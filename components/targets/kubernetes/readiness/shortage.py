@@ -50,7 +50,7 @@ class Shortage:
         """The shortfall, then each thing that adds to it."""
         matching = [pool for pool in self.pools if not pool.unmet]
         if not self.nodes and not matching:
-            return [Finding(level, "nodes", *self._mismatch())]
+            return [Finding(level, "nodes", *cause) for cause in (self._mismatch(), *self._not_offered())]
         count = f"{len(self.nodes)} matching node{'s' * (len(self.nodes) != 1)}"
         message = f"The gang needs {self.wanted}, and there is room for {placed} on the {count}."
         causes = [*self._obstacles(), *self._busy(), *self._small(), *self._pool_causes(matching)]
@@ -74,6 +74,14 @@ class Shortage:
         if key == placement.SPOT_LABEL and found:
             need, instead, fix = "with this hardware is on demand", "They are spot.", "Set hardware.capacity=spot"
         return f"No node{' or node pool' * bool(self.gke)} {need}. {instead}", fix
+
+    def _not_offered(self) -> Iterator[tuple[str, str]]:
+        spec = self.request.spec
+        if spec.hardware.capacity not in spec.machines.capacities:
+            yield (
+                f"Google does not offer {spec.machines.machine_type} as {spec.hardware.capacity}.",
+                f"Set hardware.capacity to {' or '.join(spec.machines.capacities)}.",
+            )
 
     def _obstacles(self) -> Iterator[tuple[str, str]]:
         for obstacle in Obstacle:

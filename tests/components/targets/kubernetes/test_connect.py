@@ -21,11 +21,11 @@ def open_api(*overrides):
     return connect.connect(spec, spec.target)
 
 
-def write_kubeconfig(server, user, *, trusted=True):
-    authority = {"certificate-authority-data": base64.b64encode(server.certificate).decode()} if trusted else {}
+def write_kubeconfig(server, user, *, trust=None):
+    authority = {"certificate-authority-data": base64.b64encode(server.certificate).decode()}
     config = {
         "current-context": "nobody",
-        "clusters": [{"name": "c", "cluster": {"server": server.url, **authority}}],
+        "clusters": [{"name": "c", "cluster": {"server": server.url, **(authority if trust is None else trust)}}],
         "users": [{"name": "me", "user": user}, {"name": "nobody", "user": {}}],
         "contexts": [{"name": name, "context": {"cluster": "c", "user": name}} for name in ("me", "nobody")],
     }
@@ -58,7 +58,7 @@ def test_the_dns_endpoint_is_preferred_when_it_is_open(gke, is_open, choice, url
     spec = load_spec("gke-cpu-hello", [name, f"target.endpoint={choice}"], site="")
     endpoint = gke_endpoint(spec, spec.target)
     assert endpoint.url.startswith(url)
-    assert bool(endpoint.tls) == own_authority
+    assert bool(endpoint.authority) == own_authority
 
 
 @pytest.mark.parametrize(
@@ -108,11 +108,14 @@ def test_in_a_pod_the_token_is_read_afresh(server, tmp_path, monkeypatch):
     assert len(server.requests) == 2
 
 
-def test_no_token_goes_to_a_server_that_is_not_trusted(server):
-    write_kubeconfig(server, {"token": "mine"}, trusted=False)
+@pytest.mark.filterwarnings("ignore::urllib3.exceptions.InsecureRequestWarning")
+def test_no_token_goes_to_a_server_that_is_not_trusted_unless_the_kubeconfig_says_so(server):
+    write_kubeconfig(server, {"token": "mine"}, trust={})
     with pytest.raises(UnavailableError, match="CERTIFICATE_VERIFY_FAILED"):
         open_api("target.context=me").get("/version")
     assert not server.requests
+    write_kubeconfig(server, {"token": "mine"}, trust={"insecure-skip-tls-verify": True})
+    assert open_api("target.context=me").get("/version")
 
 
 def test_a_damaged_kubeconfig_is_not_quoted(server):

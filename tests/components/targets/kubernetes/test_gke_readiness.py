@@ -67,6 +67,7 @@ TAINT = {"taints": [{"key": "team", "value": "x", "effect": "NO_SCHEDULE"}]}
         ((*A100S, "hardware.capacity=flex-start"), {"nodePools": [gpu_pool()]}, Level.NEVER, "--flex-start"),
         (A100S, {"nodePools": [gpu_pool(config=TAINT)]}, Level.NEVER, "or tainted"),
         ((), {"nodePools": [gpu_pool()]}, Level.NEVER, "or tainted"),
+        (("hardware.accelerator=a3-highgpu-1g",), {}, Level.NEVER, "to spot or flex-start"),
         (A100S, provisioning(32), Level.OK, "GKE will provision"),
         (A100S, provisioning(16), Level.NEVER, "--machine-type a2-highgpu-8g --num-nodes 4 --accelerator"),
         (A100S, {"autopilot": {"enabled": True}}, Level.OK, "GKE will provision"),

@@ -31,7 +31,7 @@ class Kubelet(StandIn):
         return self.answers.pop(0) if len(self.answers) > 1 else self.answers[0]
 
     def read(self, cursor, of=None):
-        api = Api(lambda: Endpoint(url=self.url, origin="test", tls={}, authorization=lambda: None))
+        api = Api(lambda: Endpoint(url=self.url, origin="test", authorization=lambda: None))
         lines, cursor = read_pod_log(api, of or pod(), cursor)
         return [line.text for line in lines], cursor
 
