@@ -1,11 +1,12 @@
 PYTHON ?= python3
+NEWER_PYTHON ?= python3.12
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 # `make bench ONLY="soak overhead"` runs some of them.
 ONLY ?= $(filter-out _%,$(basename $(notdir $(wildcard benchmarks/*.py))))
 
-.PHONY: demo install test test-cluster lint bench pins
+.PHONY: demo install test test-cluster test-newest-jax lint bench pins
 
 demo: $(READY)
 	$(BIN)/meshmark run llm-tiny
@@ -16,7 +17,15 @@ test: $(READY)
 	$(BIN)/pytest -n 2 --dist loadfile
 
 test-cluster: $(READY)
+	$(BIN)/pytest -m optin tests/images
 	tests/cluster/run $(abspath $(BIN))/pytest -m cluster
+
+# The trainer alone, with only what its images hold.
+test-newest-jax: $(READY)
+	$(BIN)/uv venv --quiet --allow-existing --python $(NEWER_PYTHON) $(VENV)-newest
+	$(BIN)/uv pip install --quiet --python $(VENV)-newest/bin/python --compile-bytecode -c constraints.txt \
+	  jax optax orbax-checkpoint tokenizers gcsfs pytest pytest-timeout pytest-xdist hypothesis
+	$(VENV)-newest/bin/pytest -n 2 --dist loadfile tests/trainer
 
 lint: $(READY)
 	$(BIN)/ruff check .

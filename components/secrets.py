@@ -18,33 +18,36 @@ def resolve_secret(reference: str, spec: "Spec") -> str:
             raise UnavailableError(f"The secret {reference} is not set. Export {name} where the pipeline runs.")
         return os.environ[name]
     try:
-        return _from_kubernetes(name) if scheme == "k8s" else _from_secret_manager(name, spec.cloud.project)
+        return _from_kubernetes(name, spec) if scheme == "k8s" else _from_secret_manager(name, spec.cloud.project)
     except Exception as error:  # Both clients have many exception types, and the cure is the same for all.
-        problem = getattr(error, "reason", None) or f"{type(error).__name__}: {error}"
+        problem = str(error).rstrip(".")
         raise UnavailableError(
             f"Cannot read the secret {reference}: {problem}. Check that it exists and that this account may read it."
         ) from None
 
 
-def _from_kubernetes(path: str) -> str:
-    from kubernetes import client, config
+def _from_kubernetes(path: str, spec: "Spec") -> str:
+    """From the target's cluster, or else the one that this process would use by default."""
+    from components.spec.kubernetes import KubernetesSection
+    from components.targets.kubernetes.connect import connect
 
     namespace, name, key = path.split("/")
-    if "KUBERNETES_SERVICE_HOST" in os.environ:
-        config.load_incluster_config()
-    else:
-        config.load_kube_config(os.environ.get("KUBECONFIG"))
-    secret = client.CoreV1Api().read_namespaced_secret(name, namespace, _request_timeout=30)
-    return base64.b64decode((secret.data or {})[key]).decode()
+    api = connect(spec, spec.target if isinstance(spec.target, KubernetesSection) else KubernetesSection())
+    secret = api.get(f"/api/v1/namespaces/{namespace}/secrets/{name}")
+    if secret is None or key not in secret.get("data", {}):
+        raise LookupError("there is no such Secret" if secret is None else f"the Secret has no key {key}")
+    return base64.b64decode(secret["data"][key]).decode()
 
 
 def _from_secret_manager(name: str, project: str | None) -> str:
     from google.cloud import secretmanager
+
+    from components.google.access import client_arguments
 
     if not name.startswith("projects/"):
         if project is None:
             raise ValueError("cloud.project is not set")
         name = f"projects/{project}/secrets/{name}"
     version = name if "/versions/" in name else f"{name}/versions/latest"
-    client = secretmanager.SecretManagerServiceClient(transport="rest")
+    client = secretmanager.SecretManagerServiceClient(**client_arguments("secretmanager"))
     return str(client.access_secret_version(name=version, timeout=30).payload.data.decode())

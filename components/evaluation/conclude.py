@@ -11,21 +11,24 @@ from components.store.result import Result
 from components.store.runs import ALERT_PROBLEM, Run
 
 
-def conclude(run: Run) -> Result:
-    """For a run whose gang is gone."""
-    result, series = run.result(), None
+def conclude(run: Run, *, unstopped: str = "") -> Result:
+    """For a run whose gang is gone, unless `unstopped` says why it may not be."""
+    result, series, first = run.result(), None, False
     if result is None:
-        mine, series = _judged(run)
-        if run.blobs.create(run.name("result.json"), mine.model_dump_json(indent=1).encode()):
-            _publish(run, mine, series)
-            from components.alerts.notify import notify
-
-            if problem := notify(mine, run.spec, run.blobs):
-                run.blobs.write(run.name(ALERT_PROBLEM), problem.encode())
-            return mine
-        result = run.result() or mine
-    if not run.is_closed():  # Whoever stored the result has not finished, and may have died.
+        result, series = _judged(run)
+        result = result.model_copy(update={"notes": [unstopped, *result.notes]}) if unstopped else result
+        first = run.blobs.create(run.name("result.json"), result.model_dump_json(indent=1).encode())
+        result = result if first else run.result() or result
+    # Whoever stored the result may have died before finishing.
+    if first or not run.is_closed():
         _publish(run, result, series or _judged(run)[1])
+        if not unstopped:
+            run.mark_closed()
+    if first:
+        from components.alerts.notify import notify
+
+        if problem := notify(result, run.spec, run.blobs):
+            run.blobs.write(run.name(ALERT_PROBLEM), problem.encode())
     return result
 
 
@@ -57,4 +60,3 @@ def _publish(run: Run, result: Result, series: Series) -> None:
     finished = result.outcome in (Outcome.PASSED, Outcome.REGRESSED)
     if finished and not getattr(run.spec.workload, "keep_checkpoints", True):
         run.blobs.remove(run.name("checkpoints"))
-    run.mark_closed()

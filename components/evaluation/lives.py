@@ -6,9 +6,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from pydantic_core import from_json
+
 from components.targets.base import LogLine
 from components.workloads.base import Workload
-from trainer.records import Joined, Measured, Record, Span, Started, Step, Summary
+from trainer.records import FORMAT, MARK, Joined, Measured, Record, Span, Started, Step, Summary
+
+_STEP_PREFIX = f'{MARK}{FORMAT},"event":"step",'
 
 
 def _numbers() -> "array[float]":
@@ -36,10 +40,10 @@ class Life:
 
     def add(self, record: Record) -> None:
         if record.n >= 0:
-            self.missing += max(0, record.n - self.last_number - 1)
+            self.missing += record.n - self.last_number - 1
             self.last_number = record.n
         if isinstance(record, Step):
-            self._add_step(record)
+            self._add_step(record.step, record.t, record.seconds, record.own_seconds, record.loss)
         elif isinstance(record, Span):
             self.spans.append(record)
         elif isinstance(record, Started):
@@ -51,14 +55,28 @@ class Life:
             self.environment |= record.environment
             self.summary = record if isinstance(record, Summary) else self.summary
 
-    def _add_step(self, step: Step) -> None:
-        self.steps.append(step.step)
-        self.ended_at.append(step.t)
-        self.seconds.append(step.seconds)
-        self.own_seconds.append(math.nan if step.own_seconds is None else step.own_seconds)
-        self.loss.append(math.nan if step.loss is None else step.loss)
-        if step.loss is not None and self.first_bad_loss is None and not math.isfinite(step.loss):
-            self.first_bad_loss = step.step
+    def add_next_step(self, text: str) -> bool:
+        """A short cut for the usual line, the trainer's next step, at a third of the cost of decoding a record."""
+        try:
+            fields = from_json(text)
+            step, number = fields["step"], fields["n"]
+            figures = fields["t"], fields["seconds"], fields.get("own_seconds"), float(fields["loss"])
+        except (ValueError, KeyError):
+            return False
+        if number != self.last_number + 1:
+            return False
+        self.last_number = number
+        self._add_step(step, *figures)
+        return True
+
+    def _add_step(self, step: int, at: float, seconds: float, own_seconds: float | None, loss: float | None) -> None:
+        self.steps.append(step)
+        self.ended_at.append(at)
+        self.seconds.append(seconds)
+        self.own_seconds.append(math.nan if own_seconds is None else own_seconds)
+        self.loss.append(math.nan if loss is None else loss)
+        if loss is not None and not math.isfinite(loss) and self.first_bad_loss is None:
+            self.first_bad_loss = step
 
     def is_over_before(self, record: Record) -> bool:
         """Whether the record is from a later process: a queue can evict and re-admit a gang within one attempt."""
@@ -70,7 +88,10 @@ class Life:
 def read_lives(lines: Iterable[LogLine], workload: Workload, attempt: int, started_at: float | None) -> list[Life]:
     """At least one life. `started_at` is the target's time for the last of them, for programs that give none."""
     lives = [Life(attempt)]
+    speaks_records = workload.expectations.speaks_records
     for line in lines:
+        if speaks_records and line.text.startswith(_STEP_PREFIX) and lives[-1].add_next_step(line.text):
+            continue
         if (record := workload.parse(line)) is None:
             continue
         life = lives[-1]

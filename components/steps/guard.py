@@ -1,5 +1,6 @@
 """What every step does when it fails or is terminated."""
 
+import gc
 import signal
 import sys
 from collections.abc import Iterator
@@ -22,6 +23,7 @@ class _Terminated(BaseException):
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
+    gc.freeze()  # What has been imported lives until exit, and collecting it there is a fifth of a short step.
     try:
         yield
     except MeshmarkError as error:

@@ -43,6 +43,8 @@ class _Relay:
         if waiting.message not in ("", self._message):
             print(waiting.message)
         sys.stdout.flush()
+        if attempt != self.attempt:
+            self._step = None
         self.attempt, self._message = attempt, waiting.message
         if self._announcer is None:
             return

@@ -1,7 +1,9 @@
 """Ending a run from outside its pipeline, or after it: clean-up, `cancel` and `gc`."""
 
+import sys
 import time
 
+from components.errors import MeshmarkError
 from components.evaluation.conclude import conclude
 from components.images.step import cancel_build
 from components.outcome import Outcome
@@ -18,23 +20,34 @@ _BEFORE_LAUNCH_S = 24 * 3600.0
 
 
 def close_run(run: Run, outcome: Outcome, reason: str) -> Result:
-    """Stops whatever the run has running, and stores its result. An earlier result or reason stands."""
-    if run.result() is None:
-        supervisor = Supervisor(run)
-        try:
-            run.halt(outcome, reason)
-        except StoreError:
-            supervisor.abandon()
-            raise
+    """Stops whatever the run has running, and stores its result. An earlier result or reason stands.
+
+    If the target cannot be reached, the result is stored all the same, and the run stays open for `gc` to try again.
+    """
+    if run.is_closed():
+        return conclude(run)
+    supervisor = Supervisor(run)
+    try:
+        run.halt(outcome, reason)
+    except StoreError:
+        supervisor.abandon()
+        raise
+    try:
         supervisor.follow(impatient=True)
         cancel_build(run)
+    except StoreError:
+        raise
+    except MeshmarkError as error:
+        warning = f"Something of this run may still be running, until its deadline or `meshmark gc`: {error}"
+        print(warning, file=sys.stderr)
+        return conclude(run, unstopped=warning)
     return conclude(run)
 
 
 def why_abandoned(run: Run) -> str | None:
     """Why nothing can still be looking after this unfinished run, if that is certain."""
     if run.result() is not None:
-        return "Its result was stored, but not its reports."
+        return "Its result was stored, but its clean-up did not finish."
     if halt := run.halted():
         return halt.reason
     if run.opening.owner is not None and run.opening.owner.is_gone():

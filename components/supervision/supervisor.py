@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from components.errors import MeshmarkError
+from components.errors import MeshmarkError, UnavailableError
 from components.secrets import resolve_secret
 from components.store.blobs import StoreError
 from components.store.runs import Run
@@ -62,15 +62,23 @@ class Supervisor:
 
     def follow(self, on_wait: Callable[[int, Wait], None] = lambda *_: None, *, impatient: bool = False) -> End:
         """Reconciles until the gang has ended for good and is gone."""
-        try:
-            while (end := self.reconcile(impatient=impatient)) is None:
-                assert self._current is not None
-                on_wait(self._current.attempt.number, self._current.waiting)
-                time.sleep(self._target.poll_s)
-        except StoreError:
-            self.abandon()
-            raise
-        return end
+        reached_at = self._clock()
+        while True:
+            try:
+                if (end := self.reconcile(impatient=impatient)) is not None:
+                    return end
+                reached_at, trouble = self._clock(), None
+            except StoreError:
+                self.abandon()
+                raise
+            except UnavailableError as error:
+                # A control plane can be away for minutes, as in an upgrade, while the hosts train on.
+                if impatient or self._run.halted() or self._clock() - reached_at > self._run.spec.limits.stall:
+                    raise
+                trouble = Wait(f"Trying again: {error}")
+            assert self._current is not None
+            on_wait(self._current.attempt.number, trouble or self._current.waiting)
+            time.sleep(self._target.poll_s)
 
     def abandon(self) -> None:
         """Stops the gang when the store cannot be written: nobody could agree to end it, or keep its work."""

@@ -4,11 +4,13 @@ kfp.local takes over logging and `print`, and skips the exit task when interrupt
 line. It reads the pipeline's parameters as one line of JSON, and ends with all its steps when its input closes.
 """
 
+import gc
 import json
 import os
 import shlex
 import signal
 import sys
+import tempfile
 import threading
 import warnings
 from pathlib import Path
@@ -24,13 +26,16 @@ def _end_with_parent() -> None:
 
 
 def main(folder: Path) -> None:
+    gc.freeze()  # Collecting kfp's modules at exit takes longer than a step.
     warnings.simplefilter("ignore")  # About the steps' image, which a subprocess does not use.
     write_pipeline(folder / "pipeline.yaml")
     pipeline = components.load_component_from_file(str(folder / "pipeline.yaml"))
     parameters = json.loads(sys.stdin.readline())
     threading.Thread(target=_end_with_parent, daemon=True).start()
     # kfp.local pastes this into each step's shell command. -P keeps the user's own `components` folder off the path.
-    sys.executable = f"{shlex.quote(sys.executable)} -P"
+    # The command and kfp.local leave temporary folders behind, so those go in ours, while the steps keep the usual one.
+    sys.executable = f"TMPDIR={shlex.quote(tempfile.gettempdir())} {shlex.quote(sys.executable)} -P"
+    os.environ["TMPDIR"] = tempfile.tempdir = str(folder)
     local.init(runner=local.SubprocessRunner(use_venv=False), pipeline_root=str(folder / "outputs"))
     try:
         pipeline(**parameters)

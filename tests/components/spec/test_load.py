@@ -106,12 +106,13 @@ def test_a_secret_given_in_place_of_a_reference_is_not_repeated():
         ("hardware:\n\thosts: 2\n", "line 2"),
         ("- a\n- b\n", "must be a mapping"),
         ("# nothing\n\n", "is empty"),
-        ("a: " + "[" * 5000, "levels deep"),
+        ("a: " + "[" * 100 + "]" * 100, "levels deep"),
+        ("a: " + "[" * 500_000, "line 1"),
         ("a: &a [*a]\n", "levels deep"),
         ("a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(12)), "aliases"),
         ("name: " + "x" * 2**20, "limit"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_document_that_cannot_be_read_says_why(spec, words):
     assert words in refusal(spec)

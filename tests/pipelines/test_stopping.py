@@ -1,0 +1,97 @@
+"""However a run is stopped, its hosts end and it has a result."""
+
+import signal
+import subprocess
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from benchmarks._live import LiveRun
+from components.readiness import prospective_gang
+from components.spec.load import load_spec
+from components.targets.base import GangState, HostState, Trouble, open_target
+from tests.cli import MESHMARK, meshmark_json
+
+# Hosts that ignore SIGTERM, and leave a child outside their process group.
+STUBBORN = "trap '' TERM; setsid sleep 600 & echo up; touch up-$JAX_PROCESS_ID; sleep 600"
+WORDS = ("hello", "hardware.hosts=3", "workload.kind=command", f"workload.command={STUBBORN}")
+
+
+@pytest.fixture
+def live(tmp_path):
+    with LiveRun(tmp_path, *WORDS) as live:
+        live.wait_for(lambda: live.progress().stage == "train-host" and len(list(tmp_path.glob("up-*"))) == 3)
+        yield live
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_stops_every_host_even_when_it_is_repeated(live, number):
+    for _ in range(3):
+        live.process.send_signal(number)
+        time.sleep(0.05)
+
+    assert (live.result()["outcome"], live.process.returncode) == ("cancelled", 130)
+    assert not live.processes()
+
+
+def test_cancel_stops_a_run_that_gc_leaves_alone_and_its_logs_remain(live):
+    assert meshmark_json("gc", "--results", live.results)["running"] == [live.id]
+
+    cancelled = meshmark_json("cancel", live.id, "--results", live.results)
+
+    assert not live.processes(MESHMARK_RUN_ID=live.id)
+    assert cancelled["outcome"] == "cancelled"
+    assert (live.result(), live.process.returncode) == (cancelled, 130)
+    lines = meshmark_json("logs", live.id, "--results", live.results)
+    assert [(line["host"], line["text"]) for line in lines] == [(0, "up"), (1, "up"), (2, "up")]
+
+
+def test_when_meshmark_is_killed_the_hosts_end_and_gc_closes_the_run(live):
+    hosts = [live.host(host) for host in range(3)]
+
+    live.process.kill()
+    live.wait_for(lambda: not set(hosts) & set(live.processes()) and not live.running("local_driver"), seconds=60)
+
+    assert live.run.result() is None
+    assert [each["run_id"] for each in meshmark_json("gc", "--results", live.results)["closed"]] == [live.id]
+    assert live.run.result().outcome == "cancelled"
+    assert not live.processes()
+    assert not meshmark_json("gc", "--results", live.results)["closed"]
+
+
+def test_hosts_end_at_their_deadline_with_nobody_watching(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    spec = load_spec("hello", ["workload.kind=command", "workload.command=sleep 600"])
+    target, gang = open_target(spec), replace(prospective_gang(spec, "run"), expires_at=time.time() + 0.5)
+
+    target.start(gang)
+    while any(host.state is not HostState.ENDED for host in target.observe(gang).hosts):
+        time.sleep(0.05)
+
+    assert {(host.trouble, host.detail) for host in target.observe(gang).hosts} == {
+        (Trouble.LOST, "it reached its deadline")
+    }
+    assert target.remove_expired(time.time()) == [gang.name]
+    assert target.observe(gang).state is GangState.ABSENT
+
+
+def test_a_disk_that_fills_stops_the_hosts_and_harms_no_earlier_result(tmp_path):
+    if subprocess.run(["unshare", "-rm", "true"], capture_output=True, check=False).returncode:
+        pytest.skip("needs a mount namespace, to make a small disk")
+    Path("disk").mkdir()
+    script = """
+        mount -t tmpfs -o size=4m none disk
+        run() { "$0" run hello hardware.hosts=1 workload.kind=command "workload.command=$1" results=disk --run-id $2; }
+        run true first && cp disk/runs/first/result.json before
+        run 'echo $$ > pid; cat /dev/zero > disk/hog; while echo more; do sleep 0.1; done' second
+        echo "exit $?"; cmp before disk/runs/first/result.json && echo intact
+    """
+
+    done = subprocess.run(["unshare", "-rm", "sh", "-c", script, MESHMARK], capture_output=True, text=True, check=False)
+
+    assert done.stdout.endswith("exit 4\nintact\n"), done.stdout + done.stderr
+    assert "The disk is full" in done.stderr
+    assert "Traceback" not in done.stderr
+    assert not Path("/proc", Path("pid").read_text().strip()).exists()
