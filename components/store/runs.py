@@ -1,6 +1,5 @@
 """A run's folder in the results store. Every step finds out what the others did from here."""
 
-import json
 import re
 import time
 from functools import cached_property
@@ -88,8 +87,8 @@ class Run:
     def open(self, spec: Spec, owner: Owner | None = None) -> None:
         """Creates the run's folder, or adopts one that holds the same spec."""
         data = spec.model_dump_json(indent=1, exclude_none=True).encode()
-        name = self.name("spec.json")
-        if not self.blobs.create(name, data) and json.loads(self.blobs.read(name) or "0") != json.loads(data):
+        # The stored one may come from an earlier release, with fewer keys, so the two are compared as specs.
+        if not self.blobs.create(self.name("spec.json"), data) and self.spec.model_dump() != spec.model_dump():
             raise BadInputError(f"The run id {self.id} is taken by another run in {self.blobs.uri()}. Use a new one.")
         if not self.exists():
             self.blobs.write(f"open/{self.id}", b"")
