@@ -28,9 +28,6 @@ def hub():
 @pytest.fixture
 def cloud(hub, monkeypatch, tmp_path):
     with Storage("bucket") as storage, CloudBuild(storage, hub) as builds:
-        # gcsfs looks for credentials even with an emulator, and only this spelling keeps it from a metadata server.
-        monkeypatch.setenv("NO_GCE_CHECK", "true")
-        monkeypatch.setattr("google.auth.compute_engine._metadata._NO_GCE_CHECK", True)
         monkeypatch.setenv("STORAGE_EMULATOR_HOST", storage.url)
         monkeypatch.setenv("MESHMARK_ENDPOINT_CLOUDBUILD", builds.url)
         yield Cloud(hub, storage, builds, tmp_path)
