@@ -1,27 +1,33 @@
 """Objects in Cloud Storage or S3, through fsspec."""
 
+import logging
+import os
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import fsspec
 
+from components.errors import MeshmarkError
 from components.retry import TRANSIENT_STATUSES, with_retries
 from components.store.blobs import StoreError
+from components.store.refusals import explain, is_unreachable, s3_code, status_of
 
 T = TypeVar("T")
 
-
-def _is_transient(error: BaseException) -> bool:
-    return isinstance(error, ConnectionError | TimeoutError) or getattr(error, "code", None) in TRANSIENT_STATUSES
+# The metadata key under which a created object carries its writer's own random number.
+_WRITER = "writer"
 
 
 class Bucket:
     def __init__(self, root: str) -> None:
-        self._root = root
+        self._root, self._scheme = root, root.partition("://")[0]
+        self._has_answered = False
         try:
             # Other steps write here too, so a remembered listing would be stale.
-            self._files, self._path = fsspec.url_to_fs(root, use_listings_cache=False)
+            self._files, self._path = fsspec.url_to_fs(root, use_listings_cache=False, **_options(self._scheme))
+        except MeshmarkError as error:
+            raise StoreError(f"Cannot open {root}. {error}") from None
         except (ImportError, ValueError) as error:
             raise StoreError(f"Cannot open {root}: {error}. For s3://, install meshmark's s3 extra.") from error
 
@@ -37,13 +43,19 @@ class Bucket:
         return self._do("read", name, call)
 
     def create(self, name: str, data: bytes) -> bool:
+        writer = os.urandom(8).hex()
+        signature = {"Metadata" if self._scheme == "s3" else "metadata": {_WRITER: writer}}
+
         def call(path: str) -> bool:
             try:
                 # gcsfs and s3fs send this as a precondition, so the service decides who was first.
-                self._files.pipe_file(path, data, mode="create")
-            except FileExistsError:
+                self._files.pipe_file(path, data, mode="create", **signature)
+            except OSError as error:
+                # s3fs knows the refusal only in Amazon's own wording.
+                if not (isinstance(error, FileExistsError) or s3_code(error) == "PreconditionFailed"):
+                    raise
                 # A retried request can be refused because its own first try got through.
-                return bool(self._files.cat_file(path) == data)
+                return self._files.cat_file(path) == data and self._writer_of(path) in (writer, None)
             return True
 
         return self._do("write", name, call)
@@ -67,10 +79,54 @@ class Bucket:
 
         self._do("remove", name, call)
 
+    def prepare(self) -> None:
+        """Creates the bucket unless it exists, and tries the one thing that not every S3 server can do."""
+        bucket = self._path.partition("/")[0]
+        self._do("create", "", lambda _: self._files.exists(bucket) or self._files.mkdir(bucket))
+        probe = f"probe-{os.urandom(8).hex()}"
+        self.create(probe, b"first")
+        overwritten = self.create(probe, b"second")
+        self.remove(probe)
+        if overwritten:
+            raise StoreError(
+                f"The server behind {self._root} ignores conditional writes (If-None-Match), which steps need in order "
+                "to agree. Upgrade it, or keep the results elsewhere."
+            )
+
+    def _writer_of(self, path: str) -> str | None:
+        with suppress(AttributeError, KeyError):
+            return str(self._files.getxattr(path, _WRITER) or "") or None
+        return None
+
+    def _is_transient(self, error: BaseException) -> bool:
+        """A store that has never answered is more likely misnamed than down, and its client has retried already."""
+        if is_unreachable(error):
+            return self._has_answered
+        lost = isinstance(error, ConnectionError | TimeoutError) or s3_code(error) == "ConditionalRequestConflict"
+        return lost or status_of(error) in TRANSIENT_STATUSES
+
     def _do(self, verb: str, name: str, call: Callable[[str], T]) -> T:
         try:
-            return with_retries(lambda: call(f"{self._path}/{name}".rstrip("/")), transient=_is_transient)
+            answer = with_retries(lambda: call(f"{self._path}/{name}".rstrip("/")), transient=self._is_transient)
         except Exception as error:  # Each storage client has exception types of its own.
-            raise StoreError(
-                f"Cannot {verb} {self.uri(name)}: {error}. Check that the bucket exists and that you may use it."
-            ) from error
+            raise StoreError(f"Cannot {verb} {self.uri(name)}: {explain(error, self._root)}") from error
+        self._has_answered = True
+        return answer
+
+
+def _options(scheme: str) -> dict[str, Any]:
+    if scheme == "s3":
+        return {"config_kwargs": {"retries": {"mode": "standard", "max_attempts": 2}}}
+    if scheme != "gs":
+        return {}
+    from components.google.access import access_token, default_credentials
+
+    # Otherwise gcsfs first asks about the bucket over gRPC, which takes seconds and a further permission.
+    os.environ.setdefault("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false")
+    logging.getLogger("gcsfs").setLevel(logging.CRITICAL)  # It logs a traceback for each error that it raises.
+    emulator = os.environ.get("STORAGE_EMULATOR_HOST", "")
+    if emulator not in ("", "default") and not emulator.startswith("https://"):
+        return {"token": "anon"}
+    # gcsfs would go on without credentials, and would retry expired ones for half a minute.
+    access_token()
+    return {"token": default_credentials()}
