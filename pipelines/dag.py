@@ -1,6 +1,6 @@
 """The pipeline."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from kfp import dsl
@@ -8,11 +8,21 @@ from kfp import dsl
 from components import kfp_tasks as tasks
 
 
-def make_pipeline(*, steps_image: str, default_spec: str, default_overrides: str, default_site: str) -> Any:
-    """Engines fix a step's image, and a parameter's default, when the pipeline is compiled."""
+def make_pipeline(
+    *,
+    steps_image: str,
+    default_spec: str,
+    default_overrides: str,
+    default_site: str,
+    steps_env: Mapping[str, str] | None = None,
+    root: str | None = None,
+) -> Any:
+    """Engines fix a step's image and variables, and a parameter's default, when the pipeline is compiled."""
 
     def step(function: Callable[..., Any], **inputs: Any) -> Any:
         task = dsl.component(function, base_image=steps_image, install_kfp_package=False)(**inputs)
+        for name, value in (steps_env or {}).items():
+            task.set_env_variable(name, value)
         # A cached step would turn tonight's benchmark into a copy of last night's.
         return task.set_caching_options(False)
 
@@ -40,4 +50,4 @@ def make_pipeline(*, steps_image: str, default_spec: str, default_overrides: str
             evaluation = step(tasks.evaluate, run=run).after(training)
             step(tasks.gate, outcome=evaluation.outputs["Output"])
 
-    return dsl.pipeline(meshmark)
+    return dsl.pipeline(meshmark, pipeline_root=root)

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field, model_validator
 from components.hardware.resolve import Hardware, resolve_hardware
 from components.spec.base import AnyCase, Count, Duration, ProcessText, SecretReference, Section, VariableName
 from components.spec.command import CommandWorkload
+from components.spec.engine import EngineSection
 from components.spec.gate import Alerts, Gate
 from components.spec.hardware import HardwareSection
 from components.spec.image import ImageSection
@@ -78,6 +79,7 @@ class Spec(Section):
     results: Annotated[str, AfterValidator(_results_location)] = ".meshmark"
     """The results store: a folder, gs://BUCKET/PATH or s3://BUCKET/PATH."""
     cloud: Cloud = Field(default_factory=Cloud)
+    engine: EngineSection = Field(default_factory=EngineSection)
     hardware: HardwareSection = Field(default_factory=HardwareSection)
     target: Annotated[AnyTarget, Field(discriminator="kind")] = Field(default_factory=LocalTarget)
     image: ImageSection = Field(default_factory=ImageSection)

@@ -15,8 +15,10 @@ from components.store.blobs import StoreError, open_blobs
 from components.store.owner import Owner
 from components.store.result import Result
 from components.store.runs import ALERT_PROBLEM, Run
+from components.text import near_match
 from pipelines.engines.local import LocalPipeline
 
+_ENGINES = ("local", "vertex", "kfp")
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -25,9 +27,15 @@ def new_run_id() -> str:
     return f"run-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(3).hex()}"
 
 
+def checked_engine(engine: str) -> str:
+    if engine not in _ENGINES:
+        raise BadInputError(f"--engine is {engine!r}.{near_match(engine, _ENGINES)} Allowed: {', '.join(_ENGINES)}.")
+    return engine
+
+
 def execute(spec: Spec, *, engine: str = "local", run_id: str | None = None, verbose: bool = False) -> Result:
-    if engine != "local":
-        raise BadInputError(f"--engine is {engine!r}. Allowed: local.")
+    if checked_engine(engine) != "local":
+        return _execute_remotely(spec, engine, run_id or new_run_id(), verbose)
     run = Run(open_blobs(spec.results), run_id or new_run_id())
     with _noting_signals() as received:
         if run.exists():
@@ -40,15 +48,39 @@ def execute(spec: Spec, *, engine: str = "local", run_id: str | None = None, ver
                 while not received and not pipeline.wait(0.1):
                     with suppress(StoreError):
                         display.show(read_progress(run))
-        if problem := run.blobs.read(run.name(ALERT_PROBLEM)):
-            print(problem.decode(), file=sys.stderr)
-        if run.is_closed() and (result := run.result()):
+        _pass_on_alert_problem(run)
+        # A result in a run that is still open: clean-up has tried already, unless a signal cut it short.
+        if (result := run.result()) and (run.is_closed() or not received):
             return result
         from components.supervision.closing import close_run
 
         if received:
             return close_run(run, Outcome.CANCELLED, f"Stopped by {received[0].name}.")
         return close_run(run, Outcome.UNAVAILABLE, pipeline.why_no_result())
+
+
+def _execute_remotely(spec: Spec, engine_name: str, run_id: str, verbose: bool) -> Result:
+    from pipelines.cli.display import open_display
+    from pipelines.engines.following import Follower
+    from pipelines.engines.remote import submit
+    from pipelines.engines.stopping import stop_run
+
+    run, engine, submission = submit(spec, engine_name, run_id)
+    with _noting_signals() as received:
+        print(f"Run {run.id} is on {engine.title}: {submission.link}", file=sys.stderr, flush=True)
+        with open_display(run, plain=verbose) as display:
+            ending = Follower(run, engine, submission).follow(display.show, lambda: received)
+        _pass_on_alert_problem(run)
+        if run.is_closed() and (result := run.result()):
+            return result
+        if received:
+            return stop_run(run, Outcome.CANCELLED, f"Stopped by {received[0].name}.", engine)
+        return stop_run(run, *(ending or (Outcome.UNAVAILABLE, "Its result was removed from the store.")), engine)
+
+
+def _pass_on_alert_problem(run: Run) -> None:
+    if problem := run.blobs.read(run.name(ALERT_PROBLEM)):
+        print(problem.decode(), file=sys.stderr)
 
 
 @contextmanager

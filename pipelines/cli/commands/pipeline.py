@@ -1,12 +1,18 @@
 """Commands that take a spec: run, plan, check, compile and presets."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from pipelines.cli.common import JsonOption, OverridesArgument, SpecArgument, console, print_json
-from pipelines.compile import DEFAULT_SPEC, DEFAULT_STEPS_IMAGE, compile_pipeline
+from components.errors import BadInputError
+from pipelines.cli.common import DryRunOption, JsonOption, OverridesArgument, SpecArgument, console, print_json
+from pipelines.cli.engine_options import EndpointOption, with_endpoint
+from pipelines.cli.tables import warn
+from pipelines.compile import DEFAULT_SPEC, DEFAULT_STEPS_IMAGE, compile_pipeline, missing_from_site
+
+if TYPE_CHECKING:
+    from components.spec.model import Spec
 
 commands = typer.Typer()
 _PANEL = "Run a benchmark"
@@ -17,22 +23,57 @@ _EXAMPLE_RUN_ID = "run-id"
 def run(
     spec: SpecArgument,
     overrides: OverridesArgument = None,
-    engine: Annotated[str, typer.Option(help="Where the pipeline runs.")] = "local",
+    engine: Annotated[str, typer.Option(metavar="local|vertex|kfp", help="Where the pipeline runs.")] = "local",
+    endpoint: EndpointOption = None,
+    detach: Annotated[bool, typer.Option("--detach", help="On a remote engine: submit, and return at once.")] = False,
     run_id: Annotated[str | None, typer.Option(help="The run's name in the store. By default, a new one.")] = None,
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show the engine's and the hosts' output.")] = False,
+    dry_run: DryRunOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Run the compiled pipeline and follow it. The exit code gives the outcome."""
     from components.spec.load import load_spec
-    from pipelines.cli.execute import execute
+    from pipelines.cli.execute import checked_engine, execute, new_run_id
     from pipelines.cli.summary import print_summary
 
-    result = execute(load_spec(spec, overrides or ()), engine=engine, run_id=run_id, verbose=verbose)
+    if endpoint and checked_engine(engine) != "kfp":
+        raise BadInputError("--endpoint is the address of KFP. Add --engine kfp.")
+    if (detach or dry_run) and checked_engine(engine) == "local":
+        raise BadInputError(
+            "--detach and --dry-run need --engine vertex or kfp. A local pipeline lives in this process, "
+            "and `meshmark plan` shows what it would create."
+        )
+    resolved = load_spec(spec, with_endpoint(overrides, endpoint))
+    if dry_run or detach:
+        (_preview if dry_run else _detach)(resolved, engine, run_id or new_run_id(), as_json)
+        return
+    result = execute(resolved, engine=engine, run_id=run_id, verbose=verbose)
     if as_json:
         print_json(result.model_dump(mode="json"))
     else:
         print_summary(result)
     raise typer.Exit(result.outcome.exit_code)
+
+
+def _preview(spec: "Spec", engine: str, run_id: str, as_json: bool) -> None:
+    from pipelines.engines.remote import preview
+
+    request, warnings = preview(spec, engine, run_id)
+    print_json({"engine": engine, "dry_run": True, "request": request, "warnings": warnings} if as_json else request)
+    for warning in warnings:
+        warn(warning)
+
+
+def _detach(spec: "Spec", engine: str, run_id: str, as_json: bool) -> None:
+    from pipelines.engines.remote import submit
+
+    started, opened, submission = submit(spec, engine, run_id)
+    if as_json:
+        about = {"engine": engine, "engine_id": submission.id, "link": submission.link}
+        print_json({"name": spec.name, "run_id": started.id, "results": spec.results, **about})
+    else:
+        print(f"Run {started.id} is on {opened.title}: {submission.link}")
+        print(f"`meshmark show`, `logs` and `cancel` take: {started.id} --results {spec.results}")
 
 
 @commands.command(rich_help_panel=_PANEL)
@@ -104,18 +145,25 @@ def compile_command(
     overrides: OverridesArgument = None,
     output: Annotated[Path, typer.Option("--output", "-o", help="The file to write.")] = Path("pipeline.yaml"),
     steps_image: Annotated[
-        str, typer.Option(help="The image in which a remote engine runs the steps.")
-    ] = DEFAULT_STEPS_IMAGE,
+        str | None, typer.Option(help="The image in which a remote engine runs the steps. By default the site file's.")
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Write the pipeline as YAML, with SPEC as the default of its `spec` parameter."""
+    from components.steps.portable import never_uploaded, tied_to_this_machine
+
     if "=" in spec and ":" not in spec.partition("=")[0] and not Path(spec[:255]).exists():
         spec, overrides = DEFAULT_SPEC, [spec, *(overrides or ())]
-    compile_pipeline(output, spec, overrides or (), steps_image)
+    resolved = compile_pipeline(output, spec, overrides or (), steps_image)
+    missing = [*tied_to_this_machine(resolved), *missing_from_site(resolved), *never_uploaded(resolved)]
     if as_json:
-        print_json({"pipeline": str(output), "steps_image": steps_image})
-    else:
-        print(f"Wrote {output}")
+        image = resolved.engine.steps_image or DEFAULT_STEPS_IMAGE
+        print_json({"pipeline": str(output), "steps_image": image, "missing": missing})
+        return
+    print(f"Wrote {output}")
+    if missing:
+        lines = ["It cannot run on Vertex or in-cluster KFP as it stands:", *missing]
+        console(stderr=True).print("\n  - ".join(lines), style="yellow", soft_wrap=True)
 
 
 @commands.command("presets", rich_help_panel=_PANEL)
@@ -124,7 +172,6 @@ def list_presets(
     as_json: JsonOption = False,
 ) -> None:
     """List the built-in specs, or print one."""
-    from components.errors import BadInputError
     from components.spec.load import presets
     from components.text import near_match
 

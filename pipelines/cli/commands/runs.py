@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from components.errors import BadInputError, MeshmarkError
+from components.errors import BadInputError, MeshmarkError, UnavailableError
 from components.outcome import Outcome
 from pipelines.cli.common import DryRunOption, JsonOption, ResultsOption, RunArgument, open_results, print_json
 
@@ -51,23 +51,25 @@ def logs(
 def cancel(
     run: RunArgument, results: ResultsOption = None, dry_run: DryRunOption = False, as_json: JsonOption = False
 ) -> None:
-    """Stop every host of a run, and store the outcome `cancelled`."""
+    """Stop every host of a run and its pipeline, and store the outcome `cancelled`."""
     from components.store.runs import Run
-    from components.supervision.closing import close_run
+    from pipelines.engines.stopping import stop_run
 
     found = Run.find(open_results(results), run)
     result = found.result()
-    if result is not None:
+    if result is not None and found.is_closed():
         message = f"Run {found.id} had ended already: {result.outcome}."
     elif dry_run:
         message = f"Would stop run {found.id} on target {found.spec.target.kind}."
     else:
-        result = close_run(found, Outcome.CANCELLED, "Stopped by `meshmark cancel`.")
-        message = f"Run {found.id} is stopped: {result.outcome}."
+        result = stop_run(found, Outcome.CANCELLED, "Stopped by `meshmark cancel`.")
+        state = "is stopped" if found.is_closed() else "has its result, but its hosts may still run"
+        message = f"Run {found.id} {state}: {result.outcome}."
     if as_json:
         print_json(result.model_dump(mode="json") if result else {"run_id": found.id, "dry_run": True})
     else:
         print(message)
+    raise typer.Exit(0 if dry_run or found.is_closed() else Outcome.UNAVAILABLE.exit_code)
 
 
 @commands.command(rich_help_panel=_PANEL)
@@ -87,6 +89,8 @@ def gc(results: ResultsOption = None, dry_run: DryRunOption = False, as_json: Js
                 continue
             if not dry_run:
                 close_run(run, Outcome.CANCELLED, reason)
+                if not run.is_closed():
+                    raise UnavailableError("its target cannot be reached, so its hosts may still run.")
                 report["removed"] += open_target(run.spec).remove_expired(time.time())
             report["closed"].append({"run_id": run.id, "reason": reason})
         except MeshmarkError as error:  # One unreachable cluster must not shield the leftovers of the others.

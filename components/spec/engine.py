@@ -1,0 +1,59 @@
+"""The spec's `engine` section: what Vertex Pipelines and in-cluster KFP need to know. The local engine ignores it."""
+
+import re
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from components.spec.base import ProcessText, SecretReference, Section, VariableName
+from components.spec.image import Address, ImageName
+from components.spec.kubernetes import DnsLabel, ObjectName
+
+
+def _shaped(pattern: str, expected: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text.strip()):
+            raise ValueError(f"expected {expected}")
+        return text.strip().rstrip("/")
+
+    return AfterValidator(check)
+
+
+_URL = _shaped(r"https?://[^\s/?#]+(/[^\s?#]*)?", "a URL, such as http://localhost:8080")
+_ROOT = _shaped(r"(gs|s3|minio)://\S+", "gs://BUCKET/PATH, s3://BUCKET/PATH or minio://BUCKET/PATH")
+_NETWORK = _shaped(r"projects/\d+/global/networks/[a-z0-9-]+", "projects/PROJECT_NUMBER/global/networks/NAME")
+_KEY = _shaped(
+    r"projects/[^/\s]+/locations/[^/\s]+/keyRings/[^/\s]+/cryptoKeys/[^/\s]+",
+    "projects/PROJECT/locations/REGION/keyRings/RING/cryptoKeys/KEY",
+)
+_LABEL_KEY = _shaped(r"[a-z][a-z0-9_-]{0,62}", "up to 63 lower-case letters, digits, _ and -, starting with a letter")
+_LABEL_VALUE = _shaped(r"[a-z0-9_-]{0,63}", "up to 63 lower-case letters, digits, _ and -")
+
+
+class EngineSection(Section):
+    steps_image: ImageName | None = None
+    """The image in which the steps run, from `meshmark build --steps`. It is fixed when the pipeline is compiled."""
+    env: dict[VariableName, ProcessText] = Field(default_factory=dict)
+    """Variables for every step, such as AWS_ENDPOINT_URL. They are fixed when the pipeline is compiled."""
+    secrets: dict[VariableName, SecretReference] = Field(default_factory=dict)
+    """Variables that every step looks up before it opens the store, such as AWS_SECRET_ACCESS_KEY."""
+    root: Annotated[str, _ROOT] | None = None
+    """Where the engine keeps artifacts. By default under `results` if that is in Cloud Storage, or else its own."""
+    endpoint: Annotated[Address, _URL] | None = None
+    """KFP: the address of its API, as `kfp --endpoint` takes it."""
+    token: SecretReference | None = None
+    """KFP: a reference to a bearer token for its API."""
+    namespace: DnsLabel | None = None
+    """KFP: your profile's namespace, on a multi-user installation."""
+    experiment: Annotated[str, Field(min_length=1, max_length=128)] = "benchmarks"
+    """KFP: the experiment that holds the runs. It is created if need be."""
+    service_account: ObjectName | None = None
+    """KFP: the Kubernetes ServiceAccount of the steps. By default the installation's."""
+    timezone: str = "UTC"
+    """KFP: the installation's CRON_SCHEDULE_TIMEZONE, in which it reads every schedule."""
+    network: Annotated[str, _NETWORK] | None = None
+    """Vertex: a VPC network, peered with Google's services, in which the steps run."""
+    labels: dict[Annotated[str, _LABEL_KEY], Annotated[str, _LABEL_VALUE]] = Field(default_factory=dict)
+    """Vertex: labels for every pipeline run."""
+    encryption_key: Annotated[str, _KEY] | None = None
+    """Vertex: a Cloud KMS key in `cloud.region`, which encrypts the pipeline run."""

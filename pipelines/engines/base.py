@@ -1,0 +1,116 @@
+"""What a remote engine must do. Following, cancelling and scheduling are built once, on top of this."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any, Protocol
+
+from components.errors import BadInputError
+from components.text import near_match
+
+if TYPE_CHECKING:
+    from components.spec.model import Spec
+    from pipelines.engines.cron import Timing
+
+REMOTE_ENGINES = ("vertex", "kfp")
+# Tells meshmark's schedules from the others in a project or installation.
+SCHEDULE_PREFIX = "meshmark "
+_LONGEST_NAME = 110  # Display names take 128 characters.
+
+Request = dict[str, Any]  # A body in the REST API's own spelling.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    name: str  # The benchmark's.
+    pipeline: dict[str, Any]  # The compiled YAML's content.
+    parameters: dict[str, str]
+
+
+class Phase(StrEnum):
+    ACTIVE = "active"
+    ENDED = "ended"
+    CANCELLED = "cancelled"
+
+
+@dataclass(frozen=True)
+class State:
+    phase: Phase
+    detail: str  # The engine's own words.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schedule:
+    id: str
+    name: str  # As `short_name` gives it.
+    cron: str  # Five fields.
+    timezone: str
+    paused: bool
+    link: str
+
+
+class Engine(Protocol):
+    """Built from the spec, without touching the network. Methods retry what is transient, and raise MeshmarkError."""
+
+    title: str
+
+    def missing_settings(self) -> list[str]:
+        """What a run on this engine needs and the spec lacks, each with its fix."""
+
+    def connect(self) -> None:
+        """Fails quickly on missing credentials or a wrong address, before anything is uploaded."""
+
+    def run_request(self, job: Job, run_id: str) -> Request:
+        """What `submit` sends."""
+
+    def submit(self, job: Job, run_id: str) -> str:
+        """Returns the engine's id for the run. A retry never starts a second one."""
+
+    def link(self, engine_id: str) -> str:
+        """The run's page in the console."""
+
+    def state(self, engine_id: str) -> State: ...
+
+    def cancel(self, engine_id: str) -> None:
+        """Does nothing to a run that has ended."""
+
+    def timezone_for(self, wanted: str | None) -> str:
+        """The time zone that a schedule will have. Refuses one that the engine cannot honour."""
+
+    def schedule_request(self, job: Job, timing: "Timing") -> Request:
+        """What `add_schedule` sends: no overlap and no backfill."""
+
+    def add_schedule(self, job: Job, timing: "Timing", *, paused: bool) -> Schedule: ...
+
+    def schedules(self) -> list[Schedule]:
+        """meshmark's own."""
+
+    def set_paused(self, schedule: Schedule, paused: bool) -> None:
+        """Resuming starts none of the runs that were missed."""
+
+    def delete_schedule(self, schedule: Schedule) -> None:
+        """Leaves its runs alone, also one that is under way."""
+
+
+def open_engine(name: str, spec: "Spec") -> Engine:
+    if name == "vertex":
+        from pipelines.engines.vertex import Vertex
+
+        return Vertex(spec)
+    if name == "kfp":
+        from pipelines.engines.kfp import Kfp
+
+        return Kfp(spec)
+    raise BadInputError(f"--engine is {name!r}, which is not vertex or kfp.{near_match(name, REMOTE_ENGINES)}")
+
+
+def short_name(name: str) -> str:
+    """The benchmark's name, cut if a display name could not hold it, and still distinct."""
+    if len(name) <= _LONGEST_NAME:
+        return name
+    return f"{name[: _LONGEST_NAME - 9]}~{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+
+
+def slug(text: str, most: int) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", text.lower())[:most].strip("-")

@@ -1,0 +1,90 @@
+"""Watching a remote run until it has a result. The store has the last word, and the engine says if anyone is there."""
+
+import sys
+import time
+from collections.abc import Callable
+
+from components.errors import MeshmarkError, UnavailableError
+from components.google.calls import NotFoundError
+from components.outcome import Outcome
+from components.progress import Progress, read_progress
+from components.spec.base import format_duration
+from components.steps.plan import is_claimed
+from components.store.blobs import StoreError
+from components.store.runs import Run
+from pipelines.engines.base import Engine, Phase, State
+from pipelines.engines.remote import Submission
+
+POLL_S = 1.0
+ASK_ENGINE_EVERY_S = 5.0
+# How long the store may be unreadable, or the engine silent while the run shows no progress.
+PATIENCE_S = 600.0
+
+Ending = tuple[Outcome, str]
+
+
+class Follower:
+    def __init__(self, run: Run, engine: Engine, submission: Submission) -> None:
+        self._run, self._engine, self._submission = run, engine, submission
+        self._began = self._store_read_at = self._heard_at = time.monotonic()
+        self._asked_at = float("-inf")
+        self._state = State(Phase.ACTIVE, "submitted")
+        self._progress: Progress | None = None
+        self._engine_problem: MeshmarkError | None = None
+
+    def follow(self, show: Callable[[Progress | None], None], stopped: Callable[[], object]) -> Ending | None:
+        """Returns None once the run is closed or `stopped`, and otherwise how it should be closed from outside."""
+        while not stopped():
+            self._ask_engine()  # First, so that whatever an ended pipeline stored is seen below.
+            try:
+                if self._run.is_closed():
+                    return None
+                if (progress := read_progress(self._run)) != self._progress:
+                    self._progress, self._heard_at = progress, time.monotonic()
+                show(progress or Progress(stage="plan", message=f"Waiting for {self._engine.title} to start it"))
+                if ending := self._ending():
+                    return ending
+                self._store_read_at = time.monotonic()
+            except StoreError as error:
+                if self._state.phase is not Phase.ACTIVE or time.monotonic() - self._store_read_at > PATIENCE_S:
+                    raise self._lost(error) from None
+            if self._engine_problem and time.monotonic() - self._heard_at > PATIENCE_S:
+                raise self._lost(self._engine_problem)
+            time.sleep(POLL_S)
+        return None
+
+    def _ask_engine(self) -> None:
+        if time.monotonic() - self._asked_at < ASK_ENGINE_EVERY_S:
+            return
+        try:
+            self._state = self._engine.state(self._submission.id)
+            self._heard_at, self._engine_problem = time.monotonic(), None
+        except NotFoundError:
+            self._state = State(Phase.CANCELLED, "deleted")
+        except MeshmarkError as error:  # A port-forward drops, or a token expires, and the run goes on regardless.
+            if self._engine_problem is None:
+                print(f"{error} Following through the results store.", file=sys.stderr, flush=True)
+            self._engine_problem = error
+        self._asked_at = time.monotonic()
+
+    def _ending(self) -> Ending | None:
+        state, link, limit = self._state, self._submission.link, self._run.spec.limits.start
+        if state.phase is Phase.CANCELLED:
+            return Outcome.CANCELLED, f"The pipeline was stopped in {self._engine.title} ({state.detail})."
+        started = self._progress is not None or is_claimed(self._run)
+        if state.phase is Phase.ENDED and started:
+            return Outcome.UNAVAILABLE, f"The pipeline ended without a result ({state.detail}). See {link}"
+        if started or (state.phase is Phase.ACTIVE and time.monotonic() - self._began < limit):
+            return None
+        when = "" if state.phase is Phase.ENDED else f" within limits.start ({format_duration(limit)})"
+        return Outcome.UNAVAILABLE, (
+            f"The pipeline's plan step did not open the run{when}, and the pipeline is {state.detail}. Check that "
+            f"steps can pull {self._run.spec.engine.steps_image} and can use {self._run.blobs.uri()}. See {link}"
+        )
+
+    def _lost(self, error: MeshmarkError) -> UnavailableError:
+        run, results = self._run.id, self._run.blobs.uri()
+        return UnavailableError(
+            f"Lost sight of run {run}, whose pipeline was last {self._state.detail}. {error} It was not stopped: see "
+            f"{self._submission.link}, and later `meshmark show {run} --results {results}` or `meshmark cancel`."
+        )

@@ -1,0 +1,176 @@
+"""Kubeflow Pipelines in a cluster, standalone or multi-user."""
+
+import json
+import os
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+from components.errors import BadInputError, MeshmarkError
+from components.google.calls import ConflictError, NotFoundError
+from components.spec.model import Spec
+from pipelines.compile import artifact_root
+from pipelines.engines.base import SCHEDULE_PREFIX, Job, Phase, Request, Schedule, State, short_name
+from pipelines.engines.cron import Timing, parse_zone
+from pipelines.engines.kfp_api import NO_ENDPOINT, KfpApi, endpoint_of
+
+_PHASES = {"SUCCEEDED": Phase.ENDED, "FAILED": Phase.ENDED, "SKIPPED": Phase.ENDED, "CANCELED": Phase.CANCELLED}
+
+
+class Kfp:
+    title = "Kubeflow Pipelines"
+
+    def __init__(self, spec: Spec) -> None:
+        self._spec, self._section = spec, spec.engine
+
+    def missing_settings(self) -> list[str]:
+        return [] if endpoint_of(self._spec) else [NO_ENDPOINT]
+
+    def connect(self) -> None:
+        _ = self._namespace
+
+    def run_request(self, job: Job, run_id: str) -> Request:
+        return {"display_name": f"{job.name[:60]} {run_id[-60:]}", **self._common(job)}
+
+    def submit(self, job: Job, run_id: str) -> str:
+        body = self.run_request(job, run_id) | {"experiment_id": self._experiment_id}
+        only = {"experiment_id": self._experiment_id, "filter": _named(body["display_name"])}
+        tried = False
+
+        def create() -> Any:
+            nonlocal tried
+            # The server makes the id, so only a look tells whether a try that got no answer started a run.
+            earlier = (
+                self._api.pages("run_service_list_runs", "runs", namespace=self._namespace, **only) if tried else ()
+            )
+            tried = True
+            mine = (run for run in earlier if run.get("runtime_config", {}).get("parameters") == job.parameters)
+            return next(mine, None) or self._api.send("run_service_create_run", body)
+
+        return str(self._api.call("start the pipeline", create)["run_id"])
+
+    def link(self, engine_id: str) -> str:
+        return self._page(f"runs/details/{engine_id}")
+
+    def state(self, engine_id: str) -> State:
+        run = self._call("read the pipeline run", "run_service_get_run", engine_id)
+        word, said = run.get("state", "PENDING"), run.get("error", {}).get("message", "")[:600].rstrip(".")
+        phase = _PHASES.get(word, Phase.ACTIVE)
+        # A terminated run goes through CANCELING and ends as FAILED.
+        if phase is Phase.ENDED and any(each.get("state") == "CANCELING" for each in run.get("state_history", ())):
+            phase = Phase.CANCELLED
+        return State(phase, f"{word}: {said}" if said else word)
+
+    def cancel(self, engine_id: str) -> None:
+        with suppress(NotFoundError):
+            if self.state(engine_id).phase is Phase.ACTIVE:
+                try:
+                    self._call("cancel the pipeline run", "run_service_terminate_run", engine_id)
+                except MeshmarkError:
+                    if self.state(engine_id).phase is Phase.ACTIVE:
+                        raise
+
+    def timezone_for(self, wanted: str | None) -> str:
+        own = parse_zone(self._section.timezone).key
+        if wanted and parse_zone(wanted).key.removeprefix("Etc/") != own.removeprefix("Etc/"):
+            raise BadInputError(
+                f"KFP cannot honour the time zone {wanted}: it reads every schedule in its installation's, which is "
+                f"{own}. Write --cron in {own} and leave --timezone out. If the installation's CRON_SCHEDULE_TIMEZONE "
+                f"is {wanted}, set engine.timezone={wanted}."
+            )
+        return own
+
+    def schedule_request(self, job: Job, timing: Timing) -> Request:
+        return {
+            "display_name": SCHEDULE_PREFIX + short_name(job.name),
+            # Seconds come first. KFP takes five fields too, and would run `0 2 * * *` every hour.
+            "trigger": {"cron_schedule": {"cron": f"0 {timing.cron}"}},
+            "max_concurrency": "1",
+            "no_catchup": True,
+            "mode": "ENABLE",
+            **self._common(job),
+        }
+
+    def add_schedule(self, job: Job, timing: Timing, *, paused: bool) -> Schedule:
+        body = self.schedule_request(job, timing) | {"experiment_id": self._experiment_id}
+        body["mode"] = "DISABLE" if paused else "ENABLE"
+        return self._as_schedule(self._call("create the schedule", "recurring_run_service_create_recurring_run", body))
+
+    def schedules(self) -> list[Schedule]:
+        namespace, method = self._namespace, "recurring_run_service_list_recurring_runs"
+        found = self._api.call(
+            "list the schedules", lambda: list(self._api.pages(method, "recurringRuns", namespace=namespace))
+        )
+        return [self._as_schedule(each) for each in found if each.get("display_name", "").startswith(SCHEDULE_PREFIX)]
+
+    def set_paused(self, schedule: Schedule, paused: bool) -> None:
+        doing, verb = ("pause", "disable") if paused else ("resume", "enable")
+        self._call(f"{doing} the schedule", f"recurring_run_service_{verb}_recurring_run", schedule.id)
+
+    def delete_schedule(self, schedule: Schedule) -> None:
+        # Kubernetes would otherwise delete a run that is under way, with no exit task to free its hosts.
+        with suppress(NotFoundError):
+            method = "recurring_run_service_delete_recurring_run"
+            self._call("delete the schedule", method, schedule.id, propagation_policy="ORPHAN")
+
+    def _common(self, job: Job) -> Request:
+        root, account = artifact_root(self._spec), self._section.service_account
+        return {
+            "runtime_config": {"parameters": job.parameters, **({"pipeline_root": root} if root else {})},
+            **({"service_account": account} if account else {}),
+            "pipeline_spec": job.pipeline,
+        }
+
+    def _as_schedule(self, found: dict[str, Any]) -> Schedule:
+        cron = found.get("trigger", {}).get("cron_schedule", {}).get("cron", "")
+        return Schedule(
+            id=found["recurring_run_id"],
+            name=found["display_name"].removeprefix(SCHEDULE_PREFIX),
+            cron=cron.removeprefix("0 "),
+            timezone=self._section.timezone,
+            paused=found.get("status") != "ENABLED",
+            link=self._page(f"recurringrun/details/{found['recurring_run_id']}"),
+        )
+
+    def _page(self, path: str) -> str:
+        return f"{os.environ.get('KF_PIPELINES_UI_ENDPOINT') or endpoint_of(self._spec)}/#/{path}"
+
+    def _call(self, doing: str, method: str, *arguments: Any, **options: Any) -> Any:
+        return self._api.call(doing, lambda: self._api.send(method, *arguments, **options))
+
+    @cached_property
+    def _api(self) -> KfpApi:
+        return KfpApi(self._spec)
+
+    @cached_property
+    def _namespace(self) -> str | None:
+        """A standalone installation takes none."""
+        if not self._call("reach KFP", "healthz_service_get_healthz").get("multi_user"):
+            return None
+        if self._section.namespace is None:
+            raise BadInputError(
+                "This KFP is multi-user. Set engine.namespace to your profile: `kubectl get profiles` lists them."
+            )
+        return self._section.namespace
+
+    @cached_property
+    def _experiment_id(self) -> str:
+        name, namespace = self._section.experiment, self._namespace
+
+        def find() -> Any:
+            method = "experiment_service_list_experiments"
+            found = self._call("find the experiment", method, filter=_named(name), namespace=namespace)
+            return next(iter(found.get("experiments") or ()), None)
+
+        if (experiment := find()) is None:
+            body = {"display_name": name, **({"namespace": namespace} if namespace else {})}
+            try:
+                experiment = self._call("create the experiment", "experiment_service_create_experiment", body)
+            except ConflictError:  # Another run was first.
+                if (experiment := find()) is None:
+                    raise
+        return str(experiment["experiment_id"])
+
+
+def _named(name: str) -> str:
+    return json.dumps({"predicates": [{"operation": "EQUALS", "key": "display_name", "stringValue": name}]})

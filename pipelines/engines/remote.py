@@ -1,0 +1,98 @@
+"""Handing a spec to a remote engine: what is refused, what is uploaded first, and the note that finds it again."""
+
+import sys
+from contextlib import suppress
+
+from components.errors import BadInputError, MeshmarkError
+from components.images.step import local_source, needs_image, prepare_source
+from components.outcome import Outcome
+from components.spec.model import Spec
+from components.steps import portable
+from components.steps.parameters import encode
+from components.steps.plan import is_claimed
+from components.store.blobs import StoreError, open_blobs
+from components.store.result import FORMAT, Stored
+from components.store.runs import Image, Run, checked_run_id
+from pipelines.compile import missing_from_site, pipeline_document
+from pipelines.engines.base import Engine, Job, Request, open_engine
+
+_SUBMISSION = "engine.json"
+
+
+class Submission(Stored):
+    format: int = FORMAT
+    engine: str
+    id: str  # The engine's own.
+    link: str
+
+
+def submission_of(run: Run) -> Submission | None:
+    """None for a run that was started from a console, by a schedule or on the local engine."""
+    return run.read(_SUBMISSION, Submission)
+
+
+def vet(spec: Spec, engine: Engine, *, dry_run: bool) -> list[str]:
+    """Refuses a spec that cannot work. A dry run gets the missing site settings back instead, as warnings."""
+    missing = [*missing_from_site(spec), *engine.missing_settings()]
+    tied = portable.tied_to_this_machine(spec)
+    portable.refuse(tied if dry_run or spec.target.kind == "local" else tied + missing)
+    return missing
+
+
+def builds_here(spec: Spec) -> bool:
+    """A step's container can run no builder, so whatever Cloud Build does not build is built before submitting."""
+    return needs_image(spec) and spec.image.form != "existing" and spec.image.builder != "cloud-build"
+
+
+def build_here(spec: Spec) -> Image:
+    from components.images.obtain import obtain_workload_image
+    from components.images.watch import TerminalWatch
+
+    return obtain_workload_image(spec, TerminalWatch())
+
+
+def preview(spec: Spec, engine_name: str, run_id: str) -> tuple[Request, list[str]]:
+    """The request that `submit` would send, and warnings. It needs no server and no credentials."""
+    engine = open_engine(engine_name, spec)
+    warnings = vet(spec, engine, dry_run=True)
+    return engine.run_request(_job(spec, checked_run_id(run_id)), run_id), warnings
+
+
+def submit(spec: Spec, engine_name: str, run_id: str) -> tuple[Run, Engine, Submission]:
+    """Opens the run in the store, so that `cancel` and `logs` know it at once, and starts the pipeline on it."""
+    engine = open_engine(engine_name, spec)
+    vet(spec, engine, dry_run=False)
+    engine.connect()
+    run = Run(open_blobs(spec.results), run_id)
+    if run.exists():
+        raise BadInputError(f"The run id {run.id} was used before. Leave --run-id out, or give a new one.")
+    if source := local_source(spec):
+        print(f"Uploading {source}", file=sys.stderr, flush=True)
+    spec = portable.with_store_access(prepare_source(spec, run.blobs))
+    image, job = build_here(spec) if builds_here(spec) else None, _job(spec, run.id)
+    run.open(spec)
+    try:
+        if image:
+            run.create("image.json", image)
+        engine_id = engine.submit(job, run.id)
+    except (MeshmarkError, KeyboardInterrupt):
+        _withdraw(run)
+        raise
+    submission = Submission(engine=engine_name, id=engine_id, link=engine.link(engine_id))
+    with suppress(StoreError):  # The pipeline is under way, and the user must hear of that above all.
+        run.create(_SUBMISSION, submission)
+    return run, engine, submission
+
+
+def _job(spec: Spec, run_id: str) -> Job:
+    parameters = {"spec": encode(f"{spec.results}/runs/{run_id}/spec.json"), "run_id": encode(run_id)}
+    return Job(name=spec.name, pipeline=pipeline_document(spec), parameters=parameters)
+
+
+def _withdraw(run: Run) -> None:
+    """If the request got through after all, its pipeline finds no spec, or a halt, and starts nothing."""
+    with suppress(StoreError):
+        run.halt(Outcome.CANCELLED, "Its submission failed or was interrupted.")
+        if not is_claimed(run):
+            run.blobs.remove(run.name())
+            run.mark_closed()

@@ -1,0 +1,114 @@
+"""Recurring benchmarks. A schedule has its benchmark's name, so that creating it again replaces it."""
+
+import hashlib
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from components.errors import BadInputError
+from components.history.index import POINT_MARK
+from components.images.step import local_source, prepare_source
+from components.spec.model import Spec
+from components.steps.parameters import encode
+from components.store.blobs import open_blobs
+from components.text import near_match
+from pipelines.compile import pipeline_document
+from pipelines.engines.base import Engine, Job, Request, Schedule, open_engine, short_name
+from pipelines.engines.cron import Timing
+from pipelines.engines.remote import build_here, builds_here, vet
+
+# A longer spec goes through the store, since engines pass a step's inputs as one argument.
+_LONGEST_PARAMETER = 10_000
+
+
+def check(specs: Sequence[Spec], engine_name: str, timing: Timing, *, dry_run: bool) -> list[str]:
+    """Refuses what cannot work, and returns warnings."""
+    warnings = []
+    for spec in specs:
+        warnings += vet(spec, open_engine(engine_name, spec), dry_run=dry_run)
+        if builds_here(spec):
+            warnings.append(
+                "The image is built here, once, and is frozen into the schedule: steps can build only with Cloud "
+                "Build. To test new code each time, set image.ref to a tag that your CI moves."
+            )
+        elif source := local_source(spec):
+            warnings.append(
+                f"The local source ({source}) is frozen into the schedule as it is now. To test new code each time, "
+                "name a git ref: image.source=GIT_URL image.revision=main."
+            )
+    if len(specs) > 1 and not all(getattr(spec.target, "queue", None) for spec in specs):
+        warnings.append(
+            f"All {len(specs)} points start at the same time. Unless there is room for all of them at once, "
+            "set target.queue so that they take turns."
+        )
+    if lost := timing.lost_to_summer_time(datetime.now(UTC)):
+        warnings.append(
+            f"The clocks in {timing.zone.key} jump over {lost:%H:%M} on {lost:%Y-%m-%d}, so that run may be skipped. "
+            "Choose another hour, or UTC."
+        )
+    return list(dict.fromkeys(warnings))
+
+
+def preview(spec: Spec, engine_name: str, timing: Timing) -> Request:
+    return open_engine(engine_name, spec).schedule_request(_job(spec, dry_run=True), timing)
+
+
+def put(specs: Sequence[Spec], engine_name: str, timing: Timing) -> list[tuple[Schedule, str]]:
+    """Creates or replaces a schedule for each spec, and deletes the points that a sweep no longer has.
+
+    Returns each schedule with what was done to it. A paused schedule stays paused.
+    """
+    engine = open_engine(engine_name, specs[0])
+    engine.connect()
+    before = engine.schedules()
+    jobs = [_job(_frozen(spec), dry_run=False) for spec in specs]  # All of them, before anything changes.
+    done = []
+    for spec, job in zip(specs, jobs, strict=True):
+        old = [each for each in before if each.name == short_name(spec.name)]
+        # KFP cannot change a schedule. The new one comes first, so that a failure never leaves none.
+        made = open_engine(engine_name, spec).add_schedule(job, timing, paused=any(each.paused for each in old))
+        for other in engine.schedules():  # Read afresh: a retried request may have made two.
+            if other.name == made.name and other.id != made.id:
+                engine.delete_schedule(other)
+        done.append((made, "updated" if old else "created"))
+    if len(specs) > 1:
+        kept = {schedule.name for schedule, _ in done}
+        for stale in _points(before, specs[0].name.rpartition(POINT_MARK)[0]):
+            if stale.name not in kept:
+                engine.delete_schedule(stale)
+                done.append((stale, "deleted"))
+    return done
+
+
+def find(engine: Engine, name: str) -> list[Schedule]:
+    """The schedule of this benchmark, and those of its sweep's points."""
+    every = engine.schedules()
+    found = [each for each in every if name == each.name or short_name(name) == each.name] + _points(every, name)
+    if not found:
+        raise BadInputError(
+            f"There is no schedule {name} on {engine.title}.{near_match(name, [each.name for each in every])} "
+            "`meshmark schedule list` shows them."
+        )
+    return found
+
+
+def _points(schedules: list[Schedule], name: str) -> list[Schedule]:
+    return [each for each in schedules if each.name.startswith(name + POINT_MARK)]
+
+
+def _frozen(spec: Spec) -> Spec:
+    """The spec, no longer depending on this machine."""
+    if builds_here(spec):
+        image = type(spec.image)(ref=build_here(spec).ref, registry=spec.image.registry)
+        return spec.model_copy(update={"image": image})
+    return prepare_source(spec, open_blobs(spec.results))
+
+
+def _job(spec: Spec, *, dry_run: bool) -> Job:
+    """It gives no run id, so that each run takes the engine's."""
+    text = spec.model_dump_json(exclude_unset=True, exclude_none=True)
+    if len(encode(text)) > _LONGEST_PARAMETER:
+        name = f"specs/{hashlib.sha256(text.encode()).hexdigest()}.json"
+        if not dry_run:
+            open_blobs(spec.results).write(name, text.encode())
+        text = f"{spec.results}/{name}"
+    return Job(name=spec.name, pipeline=pipeline_document(spec), parameters={"spec": encode(text)})
