@@ -1,0 +1,1 @@
+"""`meshmark setup`: from a spec to a script that prepares a project or a cluster for it."""

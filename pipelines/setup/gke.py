@@ -1,0 +1,177 @@
+"""The GKE cluster, and node pools for the spec's hardware that scale from zero."""
+
+import hashlib
+import math
+from collections.abc import Iterator
+
+from components.errors import BadInputError
+from components.spec.kubernetes import KubernetesSection
+from components.targets.kubernetes.gke import ClusterId
+from components.targets.kubernetes.objects import quantity
+from components.targets.kubernetes.placement import needs_own_pool
+from pipelines.engines.base import slug
+from pipelines.setup import networks
+from pipelines.setup.layout import MARK, NAME, Layout
+from pipelines.setup.project import NODES, buckets, grant
+from pipelines.setup.shell import Code, Step, or_fail, sh, unless, when, when_prints
+
+_ADDONS = "HorizontalPodAutoscaling,HttpLoadBalancing,GcePersistentDiskCsiDriver,GcsFuseCsiDriver"
+_N2_CORES = (4, 8, 16, 32, 48, 64, 80, 96, 128)
+
+
+def cluster_steps(layout: Layout, cluster: ClusterId, section: KubernetesSection) -> Iterator[Step]:
+    yield _hardware_is_offered(layout, section)
+    yield networks.cluster_network(layout, describe(layout, cluster))
+    if networks.links(layout):
+        yield networks.fabric_networks(layout)
+    yield _cluster(layout, cluster)
+    if needs_own_pool(layout.spec) and layout.spec.machines.chip == "tpu7x":
+        yield _workload_policy(layout)
+    yield _pools(layout, cluster, section)
+    member = f"{layout.project}.svc.id.goog[{section.namespace}/{section.service_account or 'default'}]"
+    if layout.spec.results.startswith("gs://"):
+        bucket = next(each for each in buckets(layout) if f"{layout.spec.results}/".startswith(f"{each}/"))
+        about = "Workload Identity: the hosts' pods may keep checkpoints in the bucket, and hold no key."
+        yield Step(about, [grant(layout, "storage buckets", bucket, member, "storage.objectUser")])
+
+
+def describe(layout: Layout, cluster: ClusterId, *flags: str) -> Code:
+    return layout.gcloud("container clusters describe", cluster.name, f"--location={cluster.location}", *flags)
+
+
+def connect(layout: Layout, cluster: ClusterId) -> list[str]:
+    """With a kubeconfig of the script's own, so that the user's current context stays what it was."""
+    credentials = layout.gcloud("container clusters get-credentials", cluster.name, f"--location={cluster.location}")
+    return ["KUBECONFIG=$(mktemp)", "export KUBECONFIG", "trap 'rm -f \"$KUBECONFIG\"' EXIT", credentials]
+
+
+def _hardware_is_offered(layout: Layout, section: KubernetesSection) -> Step:
+    machines, zone = layout.spec.machines, f"--zone={layout.zone}"
+    kind, name = (
+        ("accelerator", machines.label) if machines.platform == "gpu" else ("machine", _machine(layout, section))
+    )
+    where = f"gcloud compute {kind}-types list --filter=name={name}"
+    problem = f"{layout.zone} does not offer {name}. Run setup with a --zone from: {where}"
+    about = "Stop before anything costs money if the zone lacks the hardware. Quota for it is yours to request."
+    if machines.platform == "tpu":
+        # Compute Engine does not list every TPU machine, so its word cannot be final.
+        warning = sh("echo", f"Warning: {problem}")
+        return Step(about, [unless(layout.gcloud("compute machine-types describe", name, zone), f"{warning} >&2")])
+    return Step(about, [or_fail(layout.gcloud(f"compute {kind}-types describe", name, zone), problem)])
+
+
+def _cluster(layout: Layout, cluster: ClusterId) -> Step:
+    where, network = f"--location={cluster.location}", networks.stem(layout)
+    create = layout.gcloud(
+        "container clusters create",
+        *(cluster.name, where, f"--node-locations={layout.zone}", f"--labels={MARK}", "--release-channel=regular"),
+        *(f"--network={network}", f"--subnetwork={network}", "--enable-ip-alias", "--enable-dataplane-v2"),
+        *("--enable-multi-networking", "--enable-dns-access", f"--workload-pool={layout.project}.svc.id.goog"),
+        *(f"--addons={_ADDONS}", "--machine-type=e2-standard-4", "--num-nodes=1"),
+        *("--enable-autoscaling", "--total-min-nodes=1", "--total-max-nodes=4", *_identity(layout)),
+    )
+    maker = describe(layout, cluster, "--format=value(resourceLabels.created-by)")
+    about = (
+        "The cluster, with one small node for controllers. Its DNS endpoint lets steps in from outside the network. "
+        "A cluster that exists is left as it is, and the tear-down deletes only one that setup made."
+    )
+    delete = when_prints(maker, NAME, layout.gcloud("container clusters delete", cluster.name, where))
+    return Step(about, [unless(describe(layout, cluster), create)], [delete])
+
+
+def _identity(layout: Layout) -> tuple[str, ...]:
+    return f"--service-account={layout.email(NODES)}", "--scopes=cloud-platform"
+
+
+def _policy_name(layout: Layout) -> str:
+    return f"{networks.stem(layout)}-{layout.spec.machines.topology}"
+
+
+def _workload_policy(layout: Layout) -> Step:
+    group, identity = "compute resource-policies", (_policy_name(layout), f"--region={layout.region}")
+    shape = ("--type=HIGH_THROUGHPUT", f"--accelerator-topology={layout.spec.machines.topology}")
+    there = layout.gcloud(f"{group} describe", *identity)
+    up = unless(there, layout.gcloud(f"{group} create workload-policy", *identity, *shape))
+    down = when(there, layout.gcloud(f"{group} delete", *identity))
+    return Step("These TPUs take their topology from a policy.", [up], [down])
+
+
+def _pools(layout: Layout, cluster: ClusterId, section: KubernetesSection) -> Step:
+    machines = layout.spec.machines
+    flags = [
+        *(f"--node-locations={layout.zone}", f"--machine-type={_machine(layout, section)}", "--num-nodes=0"),
+        *_scaling(layout, section),
+        *_capacity(layout, section),
+        *_devices(layout),
+        *_identity(layout),
+    ]
+    # GKE sets the labels under its own domains itself, and refuses them here.
+    if labels := [f"{key}={value}" for key, value in section.node_selector.items() if not _is_reserved(key)]:
+        flags.append(f"--node-labels={','.join(labels)}")
+    # The name follows from the flags, so that a spec with other needs gets a pool beside this one.
+    stem = f"mm-{slug(machines.name, 22)}-{hashlib.sha256(' '.join(flags).encode()).hexdigest()[:6]}"
+    count = machines.slices if needs_own_pool(layout.spec) else 1
+    up, down = [], []
+    for name in [section.node_pool] if section.node_pool else [f"{stem}-{number}" for number in range(count)]:
+        identity = (name, f"--cluster={cluster.name}", f"--location={cluster.location}")
+        there = layout.gcloud("container node-pools describe", *identity)
+        up.append(unless(there, layout.gcloud("container node-pools create", *identity, *flags)))
+        down.append(when(there, layout.gcloud("container node-pools delete", *identity)))
+    about = f"{'A node pool for each slice' if count > 1 else 'A node pool'}. It has no nodes until a gang needs them."
+    if section.node_pool:
+        return Step(about, up, kept=f"You named the node pool {section.node_pool}, so it goes only with its cluster.")
+    return Step(about, up, down)
+
+
+def _is_reserved(label: str) -> bool:
+    return label.partition("/")[0].endswith(("kubernetes.io", "k8s.io", "cloud.google.com"))
+
+
+def _machine(layout: Layout, section: KubernetesSection) -> str:
+    if machine_type := layout.spec.machines.machine_type:
+        return machine_type
+    # The node's own agents take about one core and 3 GiB, and these machines have 4 GiB a core.
+    cores = max(quantity(section.cpu or "1") + 1, (quantity(section.memory or "0") / 2**30 + 3) * 11 / 40)
+    if cores > _N2_CORES[-1]:
+        raise BadInputError("No N2 machine has target.cpu and target.memory. Name one with hardware.machine_type.")
+    return f"n2-standard-{next(size for size in _N2_CORES if size >= cores)}"
+
+
+def _scaling(layout: Layout, section: KubernetesSection) -> tuple[str, ...]:
+    machines = layout.spec.machines
+    if needs_own_pool(layout.spec):  # A slice comes and goes whole.
+        return "--enable-autoscaling", "--min-nodes=0", f"--max-nodes={machines.hosts}", "--location-policy=ANY"
+    shares = machines.platform == "gpu" and section.placement != "spread"
+    on_a_node = (machines.chips_per_machine or 1) // machines.chips_per_host if shares else 1
+    most = math.ceil(machines.total_hosts / on_a_node)
+    return "--enable-autoscaling", "--total-min-nodes=0", f"--total-max-nodes={most}", "--location-policy=ANY"
+
+
+def _capacity(layout: Layout, section: KubernetesSection) -> tuple[str, ...]:
+    hardware, machines = layout.spec.hardware, layout.spec.machines
+    if hardware.capacity not in machines.capacities:
+        raise BadInputError(
+            f"Google does not offer {machines.machine_type} as {hardware.capacity}. "
+            f"Set hardware.capacity to {' or '.join(machines.capacities)}."
+        )
+    if hardware.capacity == "reservation":
+        if not hardware.reservation:
+            raise BadInputError("A node pool draws on one reservation. Name it with hardware.reservation=NAME.")
+        return "--reservation-affinity=specific", f"--reservation={hardware.reservation}"
+    if hardware.capacity == "flex-start":
+        queued = ("--enable-queued-provisioning",) if section.queued_provisioning else ()
+        return "--flex-start", *queued, "--reservation-affinity=none", "--no-enable-autorepair"
+    return ("--spot",) if hardware.capacity == "spot" else ()
+
+
+def _devices(layout: Layout) -> Iterator[str]:
+    machines = layout.spec.machines
+    if machines.platform == "gpu":
+        yield f"--accelerator=type={machines.label},count={machines.chips_per_machine},gpu-driver-version=latest"
+    if machines.platform != "cpu":
+        yield "--enable-gvnic"
+    if needs_own_pool(layout.spec):
+        by_policy = machines.chip == "tpu7x"
+        yield f"--placement-policy={_policy_name(layout)}" if by_policy else f"--tpu-topology={machines.topology}"
+    for link in networks.links(layout):
+        yield f"--additional-node-network=network={link.vpc},subnetwork={link.subnet}"

@@ -1,0 +1,114 @@
+"""The whole script, and the tear-down that matches it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from pipelines.engines.remote import builds_here
+from pipelines.setup import access, addons, gke
+from pipelines.setup.layout import Layout
+from pipelines.setup.project import project_steps
+from pipelines.setup.shell import PRELUDE, Code, Step, comment, or_fail, sh
+
+
+@dataclass(frozen=True)
+class _Parts:
+    outside: Sequence[Step]
+    inside: Sequence[Step]  # In the hosts' cluster.
+
+
+def setup_script(layout: Layout) -> str:
+    parts = _parts(layout)
+    inside = _up(parts.inside)
+    if cluster := layout.cluster:
+        opening = comment("What follows is in the GKE cluster.") + "\n(\n" + "\n".join(gke.connect(layout, cluster))
+        inside = [opening, *inside, ")"]
+    about = (
+        f"Prepares what {layout.spec.name} needs on the {layout.engine} engine. It is safe to run again: whatever "
+        "exists is left as it is. The same `meshmark setup` command with --teardown prints the way back."
+    )
+    blocks = [*_up([_tools(layout, building=True), *parts.outside]), *inside, *_up(list(_finish(layout)))]
+    return _script(about, blocks)
+
+
+def teardown_script(layout: Layout) -> str:
+    parts = _parts(layout)
+    inside = _down(parts.inside)
+    if cluster := layout.cluster:
+        opening = f"if exists {gke.describe(layout, cluster)}; then (\n" + "\n".join(gke.connect(layout, cluster))
+        inside = [opening, *inside, ") fi"]
+    about = (
+        f"Removes what `meshmark setup` made for {layout.spec.name}, also where other specs share it. First delete "
+        "your schedules and cancel your runs. It is safe to run again. meshmark.yaml stays."
+    )
+    return _script(about, [*_up([_tools(layout, building=False)]), *inside, *_down(parts.outside)])
+
+
+def _parts(layout: Layout) -> _Parts:
+    outside = list(project_steps(layout)) if layout.project else []
+    if layout.engine == "kfp":
+        outside += access.runner_steps(layout)
+    if (section := layout.section) is None:
+        return _Parts(outside, [])
+    if cluster := layout.cluster:
+        outside += gke.cluster_steps(layout, cluster, section)
+    inside = [addons.namespace_step(section.namespace, section.service_account), *addons.addon_steps(layout, section)]
+    if layout.engine != "local":  # The local engine's steps have the user's own rights.
+        inside.append(access.gang_access(layout, section))
+    return _Parts(outside, inside)
+
+
+def _tools(layout: Layout, *, building: bool) -> Step:
+    wanted = {
+        "meshmark": building and "Activate the environment in which it is installed.",
+        "gcloud": layout.project and "See https://cloud.google.com/sdk/docs/install",
+        "kubectl": (layout.section or layout.engine == "kfp") and "See https://kubernetes.io/docs/tasks/tools/",
+        "gke-gcloud-auth-plugin": layout.cluster and "Run: gcloud components install gke-gcloud-auth-plugin",
+        "helm": building and addons.needs_tpu_webhook(layout) and "See https://helm.sh/docs/intro/install/",
+    }
+    up = [or_fail(f"command -v {name}", f"{name} is missing. {fix}") for name, fix in wanted.items() if fix]
+    if layout.project:
+        up.append(
+            or_fail(
+                layout.gcloud("projects describe", layout.project), "Run `gcloud auth login`, and check cloud.project."
+            )
+        )
+    if layout.project and building:
+        token = layout.gcloud("auth application-default print-access-token")
+        up.append(or_fail(token, "Run: gcloud auth application-default login"))
+    if layout.section and layout.section.context:
+        up.append(f'kubectl() {{ command kubectl {sh(f"--context={layout.section.context}")} "$@"; }}')
+    return Step("The programs and logins that this needs.", up)
+
+
+def _finish(layout: Layout) -> Iterator[Step]:
+    spec = layout.spec
+    yield Step("The site file, meshmark.yaml, in the working directory.", [sh("meshmark", "site", *layout.site_words)])
+    if spec.results.startswith("s3://"):
+        about = "The results bucket, reached with this shell's own AWS_ENDPOINT_URL and keys."
+        yield Step(about, [sh("meshmark", "make-bucket", spec.results)])
+    if layout.engine == "local":
+        return
+    base = layout.choices.steps_base
+    build = sh("meshmark", "build", "--steps", base and f"--steps-base={base}")
+    record = sh("meshmark", "site", Code('"engine.steps_image=$steps_image"'))
+    yield Step("The image in which the pipeline's steps run.", [f"steps_image=$({build})", record])
+    if builds_here(spec):
+        about = "The hosts' image. Steps can run no builder, and will find it in the registry by its content."
+        yield Step(about, [sh("meshmark", "build", *layout.words)])
+
+
+def _up(steps: Sequence[Step]) -> list[str]:
+    return ["\n".join([comment(step.about), *step.up]) for step in steps]
+
+
+def _down(steps: Sequence[Step]) -> list[str]:
+    blocks = (
+        "\n".join([comment(step.kept or f"Undo: {step.about.partition('. ')[0].rstrip('.')}."), *step.down])
+        for step in reversed(steps)
+        if step.down or step.kept
+    )
+    return list(blocks)
+
+
+def _script(about: str, blocks: Sequence[str]) -> str:
+    return "\n\n".join([f"#!/usr/bin/env bash\n{comment(about)}\n{PRELUDE}", *dict.fromkeys(blocks)]) + "\n"

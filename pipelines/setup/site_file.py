@@ -1,0 +1,65 @@
+"""Changing meshmark.yaml, and keeping whatever else it holds."""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from components.errors import BadInputError
+from components.spec.document import Unquoted, parse_document
+from components.spec.layers import combine, parse_override
+from components.spec.load import SITE_FILE, load_spec, read_site
+
+_HEADER = "# This site's settings, which lie under every spec. `meshmark site KEY=VALUE` changes them.\n"
+
+
+class _Dumper(yaml.SafeDumper):
+    def plain(self, text: Unquoted) -> yaml.Node:
+        """`4` and `true` were written without quotes, and stay so."""
+        tag = self.resolve(yaml.ScalarNode, str(text), (True, False))  # type: ignore[no-untyped-call]
+        return self.represent_scalar(tag, str(text))
+
+
+_Dumper.add_representer(Unquoted, _Dumper.plain)
+
+
+def site_with(words: Sequence[str]) -> str:
+    """The site file's text after these KEY=VALUE changes. It is the same text if they change nothing."""
+    text = read_site()
+    before = parse_document(text, SITE_FILE) or {}
+    if not isinstance(before, dict):
+        raise BadInputError(f"{SITE_FILE} must be a mapping of keys to values. Mend it, or move it away.")
+    after = combine([before, *map(parse_override, words)])
+    if after == before:
+        return text
+    text = _HEADER + yaml.dump(after, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1000)
+    load_spec("{format: 1}", site=text)
+    return text
+
+
+def write_site(text: str) -> bool:
+    """Says whether the file changed. One with comments of the user's is first copied to meshmark.yaml.bak."""
+    path, before = Path(SITE_FILE).resolve(), read_site()
+    if text == before:
+        return False
+    try:
+        if "#" in before.removeprefix(_HEADER):
+            Path(f"{SITE_FILE}.bak").write_bytes(path.read_bytes())
+        staged = path.with_name(f".{path.name}.new")
+        staged.write_text(text, encoding="utf-8")
+        staged.replace(path)
+    except OSError as error:
+        raise BadInputError(
+            f"Cannot write {path}: {error.strerror}. Run this in a folder that you can write."
+        ) from None
+    return True
+
+
+def as_words(settings: dict[str, Any], prefix: str = "") -> Iterator[str]:
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            yield from as_words(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}={value if isinstance(value, str) else json.dumps(value)}"
