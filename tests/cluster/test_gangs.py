@@ -56,6 +56,7 @@ def test_text_and_secrets_arrive_unchanged_and_stop_leaves_nothing(launch, names
     monkeypatch.setenv("OUTSIDE", "s3cret $$ $(HOME)\n")
     kubectl("create", "secret", "generic", "hub", "--from-literal=token=t0ken", "--namespace", namespace)
     env = {f"V{index}": text for index, text in enumerate(AWKWARD)}
+    env["left"] = env.pop(f"V{len(AWKWARD) - 1}")  # The shell before the program has a variable of this name.
     words = " ".join(f'"${name}"' for name in [*env, "A", "B", "JAX_PROCESS_ID"])
     script = f'for each in "$@" {words}; do printf %s "$each" | od -An -v -tx1 | tr -d " \\n"; echo; done; printf end'
     secrets = ["secrets.A=env:OUTSIDE", f"secrets.B=k8s:{namespace}/hub/token"]
@@ -131,6 +132,13 @@ def test_trouble_is_named(launch, namespace, overrides, options, trouble, words)
     (host,) = eventually(lambda: target.observe(gang), lambda status: status.hosts[0].trouble).hosts
     assert host.trouble is trouble
     assert words in host.detail
+
+
+def test_a_running_host_ends_at_the_expiry_with_no_one_watching(launch):
+    target, gang, _ = launch(WAIT, hosts=1, expires_at=time.time() + 15)
+    (host,) = when_all(HostState.ENDED, target, gang).hosts
+    assert (host.exit_code, host.trouble) == (143, None)
+    assert host.ended_at >= int(gang.expires_at)
 
 
 def test_a_waiting_host_gives_the_schedulers_reason(launch):

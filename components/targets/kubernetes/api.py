@@ -129,11 +129,22 @@ class Api:
 
     @contextmanager
     def open(
-        self, method: str, path: str, body: Object | None, query: dict[str, str], timeout: urllib3.Timeout = _TIMEOUT
+        self,
+        method: str,
+        path: str,
+        body: Object | None,
+        query: dict[str, str],
+        timeout: urllib3.Timeout = _TIMEOUT,
+        headers: dict[str, str] | None = None,
     ) -> Iterator[urllib3.BaseHTTPResponse]:
         """One try, with the reply still to be read. Raises ApiError for anything but success."""
         endpoint, pool = self._connect()
-        headers = {"Accept": "application/json, */*", "Accept-Encoding": "gzip", "User-Agent": "meshmark"}
+        headers = {
+            "Accept": "application/json, */*",
+            "Accept-Encoding": "gzip",
+            "User-Agent": "meshmark",
+            **(headers or {}),
+        }
         with self._lock:
             if authorization := endpoint.authorization():
                 headers["Authorization"] = authorization

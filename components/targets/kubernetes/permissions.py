@@ -36,6 +36,8 @@ def rules(spec: Spec, section: KubernetesSection, workload: Resource | None = No
         (workload == JOBS, Rule("", "services", ("create",), required=True)),
         (workload == JOBSETS, Rule("batch", "jobs", ("list",), required=True)),
         (copied_secrets(spec, section), Rule("", "secrets", ("create",), required=True)),
+        (workload.plural == "rayjobs", Rule("", "pods/proxy", ("get",), required=True)),
+        (workload.plural == "rayjobs", Rule("", "secrets", ("get",), required=True)),
         (True, Rule("", "events", ("list",))),
         (True, Rule("", "resourcequotas", ("list",))),
         (True, Rule("", "serviceaccounts", ("get",))),

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from components.spec.kubernetes import KubernetesSection
 from components.spec.model import Spec
 from components.targets.base import Gang
+from components.targets.expiry import expiry_lines
 from components.targets.kubernetes.gpudirect import DRIVER_LIBRARIES, fabric_in_use
 from components.targets.kubernetes.objects import literal
 
@@ -18,7 +19,8 @@ def prologue(spec: Spec, section: KubernetesSection, gang: Gang, *, first: Seque
     given = [*gang.env, *spec.secrets]
     lines = [
         f'refuse() {{ echo "{REFUSAL}$1" >&2; echo "{REFUSAL}$1" >/dev/termination-log; exit 1; }}',
-        f'if [ "$(date +%s)" -ge {int(gang.expires_at)} ]; then refuse "the run has expired"; fi',
+        # In a subshell, so that no variable of the user's changes.
+        *("(", *expiry_lines(gang), ") || exit"),
         'command -v "$1" >/dev/null || refuse "the image has no program $1"',
         *first,
     ]

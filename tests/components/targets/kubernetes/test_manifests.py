@@ -2,8 +2,10 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -80,11 +82,13 @@ def test_the_specs_variables_replace_the_fabrics():
 def test_the_specs_variables_outlast_the_nodes_profile(tmp_path):
     profile = tmp_path / "profile.sh"
     profile.write_text("export NCCL_PROTO=theirs NCCL_OTHER=theirs\n")
-    command = pod("h200-rdma", env={"NCCL_PROTO": "my $own"})["containers"][0]["command"]
+    command = pod("h200-rdma", env={"NCCL_PROTO": "my $own"}, expires_at=time.time() + 3600)["containers"][0]["command"]
     command[2] = command[2].replace("$$", "$").replace(FABRICS["rdma"].profile, str(profile))
     program = ["sh", "-c", 'echo "$NCCL_PROTO, $NCCL_OTHER"; exit 5']
-    done = subprocess.run([*command, *program], env={**os.environ, "NCCL_PROTO": "my $own"}, capture_output=True)
-    assert (done.returncode, done.stdout) == (5, b"my $own, theirs\n")
+    env = {**os.environ, "NCCL_PROTO": "my $own"}
+    with subprocess.Popen([*command, *program], env=env, stdout=subprocess.PIPE, start_new_session=True) as host:
+        assert (host.communicate()[0], host.returncode) == (b"my $own, theirs\n", 5)
+        os.killpg(host.pid, signal.SIGKILL)  # The expiry's timer, which would end with the container.
 
 
 def test_a_patch_merges_by_name_adds_tolerations_and_removes_nulls():

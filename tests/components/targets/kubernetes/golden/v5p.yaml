@@ -88,7 +88,15 @@ spec:
               - -c
               - 'refuse() { echo "meshmark: $$1" >&2; echo "meshmark: $$1" >/dev/termination-log; exit 1; }
 
-                if [ "$$(date +%s)" -ge 2000000000 ]; then refuse "the run has expired"; fi
+                (
+
+                left=$$((2000000000 - $$(date +%s)))
+
+                [ "$$left" -gt 0 ] || refuse "the run has expired"
+
+                ( (sleep "$$left" && kill -TERM $$$$ && sleep 30 && kill -KILL $$$$) </dev/null >/dev/null 2>&1 & )
+
+                ) || exit
 
                 command -v "$$1" >/dev/null || refuse "the image has no program $$1"
 
