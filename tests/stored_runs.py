@@ -17,7 +17,9 @@ def open_run(spec, *overrides, run_id="run"):
     return run
 
 
-def store_attempt(run, number, logs, *, start, end, cause=Cause.FINISHED, outcome=Outcome.PASSED):
+def store_attempt(
+    run, number, logs, *, start, end, cause=Cause.FINISHED, outcome=Outcome.PASSED, started_at=None, ran=True
+):
     """`logs` has a list for each host, of records or of times and texts."""
     attempt = Attempt(run, number)
     attempt.enter("start", Start(at=start, expires_at=end + 1000))
@@ -26,6 +28,6 @@ def store_attempt(run, number, logs, *, start, end, cause=Cause.FINISHED, outcom
         copier = LogCopier(attempt, host, lambda cursor, lines=lines: ([] if cursor else lines, "end"), lambda _: None)
         copier.pull(float("inf"))
         copier.save(float("inf"))
-    hosts = [HostEnd(exit_code=0, started_at=start + 1) for _ in logs]
+    hosts = [HostEnd(exit_code=0, started_at=started_at or start + 1) if ran else HostEnd() for _ in logs]
     attempt.enter("end", End(at=end, cause=cause, outcome=outcome, reason=f"Ended: {cause}.", hosts=hosts))
     attempt.enter("gone", Mark(at=end))

@@ -1,5 +1,6 @@
 """Storing a run's one result, with its reports. Any number of steps may try, and all get the same result."""
 
+import time
 import traceback
 
 from components.evaluation.measure import measure, unmeasured
@@ -9,6 +10,7 @@ from components.history.verdict import judge
 from components.outcome import Outcome
 from components.store.result import Result
 from components.store.runs import ALERT_PROBLEM, Run
+from components.supervision.attempts import Mark
 
 
 def conclude(run: Run, *, unstopped: str = "") -> Result:
@@ -22,14 +24,17 @@ def conclude(run: Run, *, unstopped: str = "") -> Result:
     # Whoever stored the result may have died before finishing.
     if first or not run.is_closed():
         _publish(run, result, series or _judged(run)[1])
+        _alert(run, result)
         if not unstopped:
             run.mark_closed()
-    if first:
-        from components.alerts.notify import notify
-
-        if problem := notify(result, run.spec, run.blobs):
-            run.blobs.write(run.name(ALERT_PROBLEM), problem.encode())
     return result
+
+
+def _alert(run: Run, result: Result) -> None:
+    from components.alerts.notify import notify
+
+    if run.create("alerted.json", Mark(at=time.time())) and (problem := notify(result, run.spec, run.blobs)):
+        run.blobs.write(run.name(ALERT_PROBLEM), problem.encode())
 
 
 def _judged(run: Run) -> tuple[Result, Series]:

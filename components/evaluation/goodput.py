@@ -1,7 +1,7 @@
 """Where a run's time went. Each moment from launch to end is given to exactly one part, so the parts add up."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from components.evaluation.lives import Life
 from trainer.records import Phase
@@ -25,22 +25,23 @@ class _Clock:
         self._at = moment
 
 
-def split_time(lives: Sequence[Life], start: float, end: float) -> dict[str, float]:
+def split_time(lives: Sequence[Life], launched_at: Mapping[int, float], end: float) -> dict[str, float]:
     """Seconds in each of PARTS, by one host's lives. Hosts move in step, so one speaks for all."""
-    clock = _Clock(start, end)
+    clock = _Clock(launched_at[0], end)
+    idle = "waiting"  # What the time after a life's last work is, until the next attempt is launched.
     for index, life in enumerate(lives):
+        clock.run_to(launched_at[life.attempt], idle)
+        idle = "waiting" if life.started_at is None else "restart"
+        clock.run_to(life.started_at or 0.0, "waiting")
         # A step counts only the last time that it is run.
-        redone_from = min((later.steps[0] for later in lives[index + 1 :] if later.steps), default=math.inf)
-        readmitted = index > 0 and lives[index - 1].attempt == life.attempt
-        if life.started_at is not None:
-            clock.run_to(life.started_at, "waiting" if index == 0 or readmitted else "restart")
-        between = "startup" if index == 0 else "restart"
+        redone_from = min((later.first_step for later in lives[index + 1 :] if later.steps), default=math.inf)
+        between = "restart" if any(earlier.started_at for earlier in lives[:index]) else "startup"
         for ended_at, seconds, part in sorted(_activities(life, redone_from)):
             clock.run_to(ended_at - seconds, between)
             clock.run_to(ended_at, part)
             if part in ("productive", "lost_steps"):
                 between = "other"
-    clock.run_to(end, "other" if any(life.started_at or life.steps for life in lives) else "waiting")
+    clock.run_to(end, "waiting" if idle == "waiting" else "other")
     return clock.parts
 
 
@@ -48,7 +49,7 @@ def _activities(life: Life, redone_from: float) -> Iterator[tuple[float, float, 
     for span in life.spans:
         yield span.t, span.seconds, _SPAN_PARTS.get(span.phase, "other")
     # A record also stands for the steps since the one before: some programs report at intervals, and logs have gaps.
-    previous = life.steps[0] - 1 if life.steps else 0
+    previous = life.first_step - 1 if life.steps else 0
     for step, ended_at, seconds in zip(life.steps, life.ended_at, life.seconds, strict=True):
         yield ended_at, seconds * (step - previous), "productive" if step < redone_from else "lost_steps"
         previous = step

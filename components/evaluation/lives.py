@@ -1,5 +1,6 @@
 """Stored logs, read back as the lives of each host's processes."""
 
+import itertools
 import math
 from array import array
 from collections.abc import Iterable
@@ -24,7 +25,8 @@ class Life:
     """One process on one host. Its steps are columns, since a large run has millions."""
 
     attempt: int
-    started_at: float | None = None
+    started_at: float | None = None  # None if it never ran.
+    knows_its_start: bool = False  # Otherwise `started_at` is only the time of its first line.
     steps: "array[int]" = field(default_factory=lambda: array("q"))
     ended_at: "array[float]" = field(default_factory=_numbers)
     seconds: "array[float]" = field(default_factory=_numbers)
@@ -38,6 +40,17 @@ class Life:
     missing: int = 0  # Records that were numbered but never arrived.
     last_number: int = -1
 
+    @property
+    def stride(self) -> int:
+        """How many steps lie between two reports."""
+        last = self.steps[-4:]
+        return min((later - earlier for earlier, later in itertools.pairwise(last)), default=1)
+
+    @property
+    def first_step(self) -> int:
+        """The first step that the first report stands for."""
+        return min(self.steps[0], max(1, self.steps[0] - self.stride + 1))
+
     def add(self, record: Record) -> None:
         if record.n >= 0:
             self.missing += record.n - self.last_number - 1
@@ -47,7 +60,7 @@ class Life:
         elif isinstance(record, Span):
             self.spans.append(record)
         elif isinstance(record, Started):
-            self.started_at = record.process_started_at
+            self.started_at, self.knows_its_start = record.process_started_at, True
         elif isinstance(record, Joined):
             self.environment |= record.environment
         elif isinstance(record, Measured | Summary):
@@ -87,18 +100,22 @@ class Life:
 
 def read_lives(lines: Iterable[LogLine], workload: Workload, attempt: int, started_at: float | None) -> list[Life]:
     """At least one life. `started_at` is the target's time for the last of them, for programs that give none."""
-    lives = [Life(attempt)]
+    lives = [life := Life(attempt)]
     speaks_records = workload.expectations.speaks_records
     for line in lines:
-        if speaks_records and line.text.startswith(_STEP_PREFIX) and lives[-1].add_next_step(line.text):
+        if not speaks_records and started_at and life.steps and life.ended_at[-1] < started_at <= line.time:
+            lives.append(life := Life(attempt))
+        life.started_at = life.started_at or line.time
+        if speaks_records and line.text.startswith(_STEP_PREFIX) and life.add_next_step(line.text):
             continue
         if (record := workload.parse(line)) is None:
             continue
-        life = lives[-1]
         if life.is_over_before(record):
-            lives.append(life := Life(attempt))
+            lives.append(life := Life(attempt, started_at=line.time))
         elif record.n < 0 and isinstance(record, Step) and life.steps and record.step == life.steps[-1]:
             continue  # A program whose logging prints each line twice.
         life.add(record)
-    lives[-1].started_at = lives[-1].started_at or started_at
+    # The target's time is for the newest process, so it does not fit a life that began before an earlier one ended.
+    if started_at and not life.knows_its_start and not any(x.steps and x.ended_at[-1] > started_at for x in lives[:-1]):
+        life.started_at, life.knows_its_start = started_at, True
     return lives

@@ -73,7 +73,7 @@ def measure(run: Run) -> tuple[Result, Series]:
     metrics = run_metrics(hosts, series, expected, machines)
     start, end = ended[0][1].at, max(ended[0][1].at, ended[-1][2].at)
     witness = min(hosts, key=lambda lives: (-sum(len(life.steps) for life in lives), sum(x.missing for x in lives)))
-    parts = split_time(witness, start, end)
+    parts = split_time(witness, {attempt.number: began.at for attempt, began, _ in ended}, end)
     metrics["wall_time_s"] = end - start
     if series.steps and end > start:
         metrics["goodput"] = parts["productive"] / (end - start)
@@ -104,7 +104,8 @@ def _ending(run: Run, ended: Ended) -> tuple[Outcome, str]:
     last = ended[-1][2] if ended else None
     if last and last.outcome not in (None, Outcome.PASSED):
         return Outcome(last.outcome), last.reason
-    if halt := run.halted():
+    # A pipeline step that was lost does not spoil the measurement of a gang that finished all the same.
+    if (halt := run.halted()) and not (last and last.outcome and halt.outcome is Outcome.UNAVAILABLE):
         return halt.outcome, halt.reason
     if last and last.outcome:
         return last.outcome, last.reason

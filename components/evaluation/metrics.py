@@ -91,7 +91,11 @@ def run_metrics(hosts: Hosts, series: Series, expected: Expectations, machines: 
 def _first_step(hosts: Hosts) -> dict[str, float]:
     """From the first life that got there, since later ones restore a checkpoint and may find a warm cache."""
     firsts = [next((life for life in lives if life.steps), None) for lives in hosts]
-    times = [life.ended_at[0] - life.started_at for life in firsts if life and life.started_at and not life.missing]
+    times = [
+        life.ended_at[0] - life.started_at
+        for life in firsts
+        if life and life.started_at and life.knows_its_start and not life.missing and life.first_step == life.steps[0]
+    ]
     # The host that started last waited least for the others.
     return {"first_step_s": min(times)} if times and min(times) > 0 else {}
 

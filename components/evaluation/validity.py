@@ -64,11 +64,8 @@ def _stopped_short(hosts: Hosts, series: Series, expected: Expectations) -> str 
 
 def _reached(lives: Sequence[Life], goal: int) -> bool:
     """Whether no further report was due: some programs report only every so many steps."""
-    steps = next((life.steps for life in reversed(lives) if life.steps), None)
-    if steps is None:
-        return False
-    strides = [later - earlier for earlier, later in zip(steps[-4:], steps[-4:][1:], strict=False)]
-    return steps[-1] + min(strides, default=1) > goal
+    life = next((life for life in reversed(lives) if life.steps), None)
+    return life is not None and life.steps[-1] + life.stride > goal
 
 
 def log_gaps(hosts: Hosts, expected: Expectations, *, finished: bool) -> list[str]:

@@ -30,10 +30,10 @@ def read_site() -> str:
     return read_text(SITE_FILE) if Path(SITE_FILE).is_file() else ""
 
 
-def site_results() -> str:
-    """The store that commands read when none is named."""
-    site = combine([_mapping(read_site(), SITE_FILE)])
-    return _validated({key: value for key, value in site.items() if key == "results"}, SITE_FILE).results
+def site_results(site: str | None = None, overrides: Sequence[str] = ()) -> str:
+    """The store that the site file and overrides name, for when there is no spec to ask."""
+    layers = [_mapping(read_site() if site is None else site, SITE_FILE), *map(parse_override, overrides)]
+    return _validated({key: value for key, value in combine(layers).items() if key == "results"}, SITE_FILE).results
 
 
 def load_spec(spec: str, overrides: Sequence[str] = (), site: str | None = None) -> Spec:

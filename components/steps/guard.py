@@ -43,7 +43,8 @@ def step_of(run_parameter: str, name: str) -> Iterator[Run]:
             # Vertex may skip the exit task of a cancelled run, so this could be the only chance to free the hosts.
             from components.supervision.closing import close_run
 
-            raise CancelledError(close_run(run, Outcome.CANCELLED, "The pipeline was cancelled.").reason) from None
+            reason = f"The {name} step was terminated: the pipeline was cancelled, or its machine was taken away."
+            raise CancelledError(close_run(run, Outcome.CANCELLED, reason).reason) from None
         except Exception as error:
             with suppress(StoreError):
                 if isinstance(error, MeshmarkError):

@@ -1,10 +1,12 @@
 """Step `train-host`: follow some hosts until the gang has ended for good."""
 
+import os
 import sys
 
 from components.progress import Announcer, Progress
 from components.steps.guard import step_of
 from components.steps.launch import parse_item
+from components.store.owner import OWNER_VARIABLE
 from components.store.runs import Run
 from components.supervision.facts import Wait
 from components.supervision.supervisor import Supervisor
@@ -18,7 +20,9 @@ def train_host(item: str) -> None:
     hosts, run_parameter = parse_item(item)
     with step_of(run_parameter, "train-host") as run:
         relay = _Relay(run, announces=0 in hosts)
-        end = Supervisor(run, hosts, listener=relay.on_line).follow(relay.on_wait)
+        # kfp.local runs two iterations at a time, so the first one stores the logs of those that wait.
+        copies_all = 0 in hosts and OWNER_VARIABLE in os.environ
+        end = Supervisor(run, hosts, listener=relay.on_line, copies_all=copies_all).follow(relay.on_wait)
         relay.on_wait(relay.attempt, Wait())
         print(end.reason)
 

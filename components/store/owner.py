@@ -5,6 +5,9 @@ import socket
 
 from components.store.result import Stored
 
+# The local engine sets it to the id of its process, for the steps.
+OWNER_VARIABLE = "MESHMARK_OWNER_PID"
+
 
 class Owner(Stored):
     machine: str

@@ -90,6 +90,7 @@ class Run:
         # The stored one may come from an earlier release, with fewer keys, so the two are compared as specs.
         if not self.blobs.create(self.name("spec.json"), data) and self.spec.model_dump() != spec.model_dump():
             raise BadInputError(f"The run id {self.id} is taken by another run in {self.blobs.uri()}. Use a new one.")
+        self.spec = spec  # So that the gang can be found even if the store fails later.
         if not self.exists():
             self.blobs.write(f"open/{self.id}", b"")
             self.create("run.json", Opening(at=time.time(), owner=owner))

@@ -1,12 +1,13 @@
 """The logs that one step is reading during one attempt, and the view of each host that they give."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 
 from components.supervision.attempts import Attempt
 from components.supervision.logs import LogCopier
 from components.supervision.views import HostView
-from components.targets.base import Gang, LogLine, Target
+from components.targets.base import Gang, LogLine, LogUnreadableError, Target
 from components.workloads.base import Workload
 from trainer.records import Record
 
@@ -35,22 +36,46 @@ class Audience:
         self._copiers: dict[int, LogCopier] = {}
         self.views: dict[int, HostView] = {}
 
-    def pull(self, hosts: Sequence[int], now: float) -> None:
-        self._each(hosts, lambda copier: copier.pull(now))
+    def pull(self, hosts: Sequence[int], now: float, *, in_time: Callable[[], bool] = lambda: True) -> None:
+        """Hosts whose turn comes when it is no longer `in_time` are passed over."""
+
+        def pull_one(host: int) -> None:
+            if not in_time():
+                return
+            copier = self._copier(host)
+            if host not in self._followed:
+                copier.catch_up()  # Its follower may have stored what the target no longer has.
+            with self._noting_trouble(host, now):
+                copier.pull(now)
+
+        self._each(hosts, pull_one)
 
     def save(self, hosts: Sequence[int], now: float) -> None:
-        self._each(hosts, lambda copier: copier.save(now))
+        def save_one(host: int) -> None:
+            with suppress(LogUnreadableError):
+                self._copiers[host].save(now)
+
+        self._each([host for host in hosts if host in self._copiers], save_one)
 
     def catch_up(self, hosts: Sequence[int]) -> None:
-        self._each(hosts, LogCopier.catch_up)
+        self._each(hosts, lambda host: self._copier(host).catch_up())
 
-    def _each(self, hosts: Sequence[int], action: Callable[[LogCopier], None]) -> None:
+    @contextmanager
+    def _noting_trouble(self, host: int, now: float) -> Iterator[None]:
+        view = self.views[host]
+        try:
+            yield
+            view.unreadable_since = 0.0
+        except LogUnreadableError:
+            view.unreadable_since = view.unreadable_since or now
+
+    def _each(self, hosts: Sequence[int], action: Callable[[int], None]) -> None:
         if min(len(hosts), self._threads) <= 1:
             for host in hosts:
-                action(self._copier(host))
+                action(host)
             return
         with ThreadPoolExecutor(self._threads) as pool:
-            list(pool.map(lambda host: action(self._copier(host)), hosts))
+            list(pool.map(action, hosts))
 
     def _copier(self, host: int) -> LogCopier:
         if host not in self._copiers:

@@ -14,7 +14,8 @@ from trainer.records import EXIT_PREEMPTED
 
 # What JAX's coordination service, Gloo, NCCL and libtpu say when another host has gone.
 _PEER_GONE = re.compile(
-    r"coordination.?service|distributed service detected|another task died|heartbeat timeout"
+    r"coordination.?service.*(error|fail|unavailable|abort)|(error|fail|unavailable|abort).*coordination.?service"
+    r"|distributed service detected|another task died|heartbeat timeout"
     r"|barrier (has )?(failed|timed)"
     r"|gloo.*(fail|closed|reset|timed out|error)|connection (closed|reset) by peer|socket closed"
     r"|nccl.*remote|remote process exited|slice_failure",
@@ -23,8 +24,11 @@ _PEER_GONE = re.compile(
 _OUT_OF_MEMORY = re.compile(
     r"RESOURCE_EXHAUSTED.*(memory|allocat|hbm)|out of memory|MemoryError|bad_alloc", re.IGNORECASE
 )
+# Errors that a lost peer may also cause, without saying so.
+_RUNTIME = re.compile(r"NCCL|(Xla|Jax)RuntimeError|UNAVAILABLE|DEADLINE_EXCEEDED")
 _EXCEPTION = re.compile(r"[\w.]*(Error|Exception)(: |$)")
 _QUOTED_LINES = 10
+_LAST_WORDS_S = 120.0  # What a host said earlier than this before its end is not why it ended.
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,7 @@ class _Failure:
     cause: Cause | None  # None: it only lost a peer.
     at: float
     what: str
+    may_be_an_echo: bool = False
 
 
 def first_cause(facts: Facts) -> Ending | Wait | None:
@@ -42,6 +47,12 @@ def first_cause(facts: Facts) -> Ending | Wait | None:
     failures = [failure for failure in found if failure is not None]
     if not failures:
         return None
+    # A host with a preemption notice is left to save. But once a peer has failed, it is the likely cause.
+    failures += [
+        _Failure(host, Cause.PREEMPTED, failures[0].at, f"was preempted{_detail(status)}")
+        for host, status in enumerate(hosts)
+        if status.trouble is Trouble.PREEMPTED and status.state is not HostState.ENDED
+    ]
     running = [host for host, status in enumerate(hosts) if status.state is not HostState.ENDED]
     settled = not running or facts.now - min(failure.at for failure in failures) > facts.settle_s
     causes = [failure for failure in failures if failure.cause is not None]
@@ -51,6 +62,8 @@ def first_cause(facts: Facts) -> Ending | Wait | None:
     assert first.cause is not None
     if first.cause is Cause.PREEMPTED and not settled:
         return Wait("Preempted; waiting for the hosts to save and exit", doomed=True)
+    if first.may_be_an_echo and not settled:
+        return Wait(f"Host {first.host} failed in JAX's runtime; finding out whether a peer was lost", doomed=True)
     retried = first.cause in (Cause.PREEMPTED, Cause.LOST)
     outcome = Outcome.UNAVAILABLE if first.cause is Cause.PREEMPTED else Outcome.FAILED
     where = f" ({hosts[first.host].where})" if hosts[first.host].where else ""
@@ -60,7 +73,7 @@ def first_cause(facts: Facts) -> Ending | Wait | None:
 
 def last_lines(view: HostView | None) -> str:
     lines = list(view.tail)[-_QUOTED_LINES:] if view else []
-    return "\n".join(f"  {printable(line)[:300]}" for line in lines)
+    return "\n".join(f"  {printable(line.text)[:300]}" for line in lines)
 
 
 def _precedence(failure: _Failure, facts: Facts) -> tuple[bool, float]:
@@ -75,7 +88,7 @@ def _failure(host: int, status: HostStatus, view: HostView | None, facts: Facts)
     view = view or HostView()
     ended = status.state is HostState.ENDED
     at = view.error.t if view.error and view.error.t else status.ended_at or view.heard_at or facts.status.since
-    detail = f": {status.detail.rstrip('.')}" if status.detail else ""
+    detail = _detail(status)
     if status.trouble is Trouble.CANNOT_START:
         return _Failure(host, Cause.CANNOT_START, 0.0, f"cannot start{detail}")
     if status.trouble is Trouble.OUT_OF_MEMORY:
@@ -95,6 +108,10 @@ def _failure(host: int, status: HostStatus, view: HostView | None, facts: Facts)
     return _crash(host, status, view, at)
 
 
+def _detail(status: HostStatus) -> str:
+    return f": {status.detail.rstrip('.')}" if status.detail else ""
+
+
 def _was_terminated(status: HostStatus, facts: Facts) -> bool:
     return status.exit_code == 128 + signal.SIGTERM or (
         status.exit_code == EXIT_PREEMPTED and facts.expectations.speaks_records
@@ -102,15 +119,22 @@ def _was_terminated(status: HostStatus, facts: Facts) -> bool:
 
 
 def _crash(host: int, status: HostStatus, view: HostView, at: float) -> _Failure:
+    recent = [line.text[:2000] for line in view.tail if line.time > at - _LAST_WORDS_S]
+    raised = [view.error.message] if view.error else [line for line in recent if _EXCEPTION.match(line)]
+    ended = _how_it_ended(status.exit_code)
     # A program that raises often complains about its peers as it exits, so its own exception comes first.
-    raised = [view.error.message] if view.error else [line for line in view.tail if _EXCEPTION.match(line)]
-    own = [message for message in raised if not _PEER_GONE.search(message)]
-    evidence = "\n".join(own or raised or view.tail)
-    said = f": {printable(own[-1].strip().splitlines()[0])[:300].rstrip('.')}" if own and own[-1].strip() else ""
-    if _OUT_OF_MEMORY.search(evidence):
-        return _Failure(host, Cause.OUT_OF_MEMORY, at, f"ran out of memory{said}")
-    cause = None if not own and _PEER_GONE.search(evidence) else Cause.ERROR
-    return _Failure(host, cause, at, f"{_how_it_ended(status.exit_code)}{said}")
+    if own := [message for message in raised if not _PEER_GONE.search(message)]:
+        words = own[-1].strip()
+        said = f": {printable(words.splitlines()[0])[:300].rstrip('.')}" if words else ""
+        if _OUT_OF_MEMORY.search(words):
+            return _Failure(host, Cause.OUT_OF_MEMORY, at, f"ran out of memory{said}")
+        return _Failure(host, Cause.ERROR, at, ended + said, may_be_an_echo=bool(_RUNTIME.search(words)))
+    for line in reversed(raised or recent):
+        if _PEER_GONE.search(line):
+            return _Failure(host, None, at, ended)
+        if _OUT_OF_MEMORY.search(line):
+            return _Failure(host, Cause.OUT_OF_MEMORY, at, "ran out of memory")
+    return _Failure(host, Cause.ERROR, at, ended)
 
 
 def _how_it_ended(exit_code: int | None) -> str:

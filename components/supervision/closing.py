@@ -24,10 +24,10 @@ def close_run(run: Run, outcome: Outcome, reason: str) -> Result:
 
     If the target cannot be reached, the result is stored all the same, and the run stays open for `gc` to try again.
     """
-    if run.is_closed():
-        return conclude(run)
     supervisor = Supervisor(run)
     try:
+        if run.is_closed():
+            return conclude(run)
         run.halt(outcome, reason)
     except StoreError:
         supervisor.abandon()

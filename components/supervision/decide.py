@@ -15,7 +15,10 @@ from components.text import name_hosts
 def decide(facts: Facts) -> Ending | Wait:
     # What hosts said before the gang was last admitted, they said in an earlier life.
     since = facts.status.since
-    views = {host: view if view.heard_at >= since else HostView() for host, view in facts.views.items()}
+    views = {
+        host: view if view.heard_at >= since else HostView(unreadable_since=view.unreadable_since)
+        for host, view in facts.views.items()
+    }
     facts = replace(facts, views=views)
     decision = _assess(facts)
     out_of_time = facts.first_admitted_at is not None and facts.now - facts.first_admitted_at > facts.limits.total
@@ -36,7 +39,15 @@ def _assess(facts: Facts) -> Ending | Wait:
         return failure
     if all(host.state is HostState.ENDED for host in facts.status.hosts):
         return Ending(Cause.FINISHED, Outcome.PASSED, "Every host exited 0.")
+    if _has_gone_far_enough(facts):
+        return Ending(Cause.FINISHED, Outcome.PASSED, f"The hosts reached step {facts.expectations.stop_at_step}.")
     return watch(facts)
+
+
+def _has_gone_far_enough(facts: Facts) -> bool:
+    goal = facts.expectations.stop_at_step
+    views = [view for host, view in facts.views.items() if host == 0 or not facts.expectations.only_host_0]
+    return goal is not None and bool(views) and all(view.step and view.step.step >= goal for view in views)
 
 
 def _queued(facts: Facts) -> Ending | Wait:

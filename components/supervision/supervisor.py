@@ -8,7 +8,7 @@ from functools import cached_property
 
 from components.errors import MeshmarkError, UnavailableError
 from components.secrets import resolve_secret
-from components.store.blobs import StoreError
+from components.store.blobs import StoreError, is_remote
 from components.store.runs import Run
 from components.supervision.attempts import Attempt, Cause, End, HostEnd, Mark, Start, started_attempts
 from components.supervision.audience import Audience, Listener
@@ -21,6 +21,11 @@ from components.workloads.base import open_workload
 # Creating and deleting a gang fall to the step that won the ledger's entry. After this long, others take it for dead.
 TAKEOVER_S = 30.0
 _LONGEST_UNSAVED_S = 30.0
+# Above this many hosts, steps take turns at reading every host's log.
+_FEW_HOSTS = 32
+# How long the reading of logs may keep a doomed gang alive: dead nodes answer slowly.
+_READING_S = 60.0
+_READING_WHEN_HALTED_S = 10.0
 
 
 @dataclass
@@ -31,6 +36,11 @@ class _Current:
     audience: Audience
     created: bool = False
     saved_at: float = 0.0
+    copied_all_at: float = 0.0
+    consulted: Sequence[int] = ()  # The hosts, besides its own, that this step last read.
+    consulted_at: float = 0.0
+    turn: int | None = None  # The last turn at reading every log that this step won.
+    ended_seen_at: float | None = None
     waiting: Wait = field(default_factory=Wait)
 
 
@@ -43,10 +53,13 @@ class Supervisor:
         followed: Sequence[int] = (),
         *,
         listener: Listener = lambda *_: None,
+        copies_all: bool = False,
         target: Target | None = None,
         clock: Callable[[], float] = time.time,
         threads: int = 16,
     ) -> None:
+        """`copies_all` is for an engine that leaves most hosts without an iteration until the gang has ended."""
+        self._copies_all = copies_all
         self._run, self._followed, self._listener = run, followed, listener
         self._target = target or open_target(run.spec)
         self._clock, self._threads = clock, threads
@@ -68,27 +81,29 @@ class Supervisor:
                 if (end := self.reconcile(impatient=impatient)) is not None:
                     return end
                 reached_at, trouble = self._clock(), None
-            except StoreError:
-                self.abandon()
-                raise
             except UnavailableError as error:
-                # A control plane can be away for minutes, as in an upgrade, while the hosts train on.
-                if impatient or self._run.halted() or self._clock() - reached_at > self._run.spec.limits.stall:
+                # A control plane or a bucket can be away for minutes while the hosts train on. A full disk stays full.
+                in_store = isinstance(error, StoreError)
+                hopeless = not is_remote(self._run.uri()) if in_store else self._run.halted() is not None
+                if impatient or hopeless or self._clock() - reached_at > self._run.spec.limits.stall:
+                    if in_store:
+                        self.abandon()
                     raise
                 trouble = Wait(f"Trying again: {error}")
-            assert self._current is not None
-            on_wait(self._current.attempt.number, trouble or self._current.waiting)
+            on_wait(self._current.attempt.number if self._current else 0, trouble or self._waiting())
             time.sleep(self._target.poll_s)
 
     def abandon(self) -> None:
-        """Stops the gang when the store cannot be written: nobody could agree to end it, or keep its work."""
-        gangs = {self._current.gang.name: self._current.gang} if self._current else {}
-        with suppress(StoreError):
-            for attempt, start in started_attempts(self._run):
-                gang = self._gang(attempt, start)
-                gangs[gang.name] = gang
-        for gang in gangs.values():
-            self._target.stop(gang)
+        """Stops the gang when the store has failed: nobody could agree to end it, or keep its work."""
+        try:
+            attempts = sum(1 for _ in started_attempts(self._run))
+        except StoreError:
+            attempts = self._run.spec.limits.restarts + 1
+        for number in range(attempts):  # A gang is found by its name alone.
+            self._target.stop(make_gang(self._run.spec, run_id=self._run.id, attempt=number, image=None, expires_at=0))
+
+    def _waiting(self) -> Wait:
+        return self._current.waiting if self._current else Wait()
 
     def reconcile(self, *, impatient: bool = False) -> End | None:
         """One look. Returns the last attempt's end once nothing runs. An `impatient` caller waits for no other step."""
@@ -100,10 +115,12 @@ class Supervisor:
             mine = current.attempt.enter("end", proposed)
             end = current.attempt.end() or proposed
         if not (current.start.called_off or current.attempt.has("gone")):
-            if not (mine or impatient or self._clock() - end.at > TAKEOVER_S):
-                self._copy_logs(current, self._followed)
+            current.ended_seen_at = current.ended_seen_at or self._clock()
+            overdue = self._clock() - current.ended_seen_at > TAKEOVER_S + current.gang.hosts / 10
+            if not (mine or impatient or overdue):
+                self._copy_logs(current, self._followed, end.cause)
                 return None
-            self._delete(current)
+            self._delete(current, end)
         current.audience.catch_up(self._followed)
         if end.outcome is not None:
             return end
@@ -131,7 +148,9 @@ class Supervisor:
             secrets=self._secrets,
             threads=self._threads,
         )
-        current = self._current = _Current(attempt, start, gang, audience, saved_at=self._clock())
+        current = self._current = _Current(
+            attempt, start, gang, audience, saved_at=self._clock(), copied_all_at=self._clock()
+        )
         if mine and not start.called_off:
             self._create(current)
         return current
@@ -148,8 +167,8 @@ class Supervisor:
         self._target.start(current.gang)
         current.attempt.enter("created", Mark(at=self._clock()))
         # If the attempt ended meanwhile, whoever ended it may have found nothing to delete.
-        if current.attempt.end() is not None:
-            self._delete(current)
+        if (end := current.attempt.end()) is not None:
+            self._delete(current, end)
 
     def _look(self, current: _Current) -> End | None:
         now = self._clock()
@@ -163,47 +182,80 @@ class Supervisor:
         status = self._target.observe(current.gang)
         if status.state is GangState.ADMITTED and self._first_admitted_at is None:
             self._first_admitted_at = self._run.settle("admitted.json", Mark(at=status.since or now)).at
-        current.audience.pull(self._followed, now)
-        # Often at first, so that a short run has a live log, and then rarely, so that a long one has few objects.
-        if now - current.saved_at > min(_LONGEST_UNSAVED_S, max(1.0, (now - current.start.at) / 20)):
-            current.audience.save(self._followed, now)
-            current.saved_at = now
+        self._keep_logs(current, now)
         decision = self._decide(current, status, now)
+        # This step's own hosts are enough to raise a suspicion, but a verdict needs the word of every host. And once a
+        # host has failed, the target may soon delete the others, with their logs.
         if isinstance(decision, Ending) or (decision.doomed and not current.waiting.doomed):
-            # This step's own hosts are enough to raise a suspicion, but a verdict needs the word of every host.
-            # And once a host has failed, the target may soon delete the others, with their logs.
-            current.audience.pull(range(current.gang.hosts), now)
-            decision = self._decide(current, status, now)
+            decision = self._inquire(current, status, now, decision)
         if isinstance(decision, Wait):
             current.waiting = decision
             return None
         return _as_entry(decision, status, now)
 
+    def _keep_logs(self, current: _Current, now: float) -> None:
+        current.audience.pull(self._followed, now)
+        # Often at first, so that a short run has a live log, and then rarely, so that a long one has few objects.
+        if now - current.saved_at > min(_LONGEST_UNSAVED_S, max(1.0, (now - current.start.at) / 20)):
+            current.audience.save(self._followed, now)
+            current.saved_at = now
+        if self._copies_all and now - current.copied_all_at > _LONGEST_UNSAVED_S:
+            self._copy_logs(current, range(current.gang.hosts), None)
+            current.copied_all_at = self._clock()
+
+    def _inquire(self, current: _Current, status: GangStatus, now: float, suspicion: Ending | Wait) -> Ending | Wait:
+        """Asks host 0 first, since it may be the only one that reports, and only then the rest."""
+        cause = suspicion.cause if isinstance(suspicion, Ending) else None
+        for hosts in (range(1), range(current.gang.hosts)):
+            if len(hosts) > _FEW_HOSTS and not self._has_turn(current, now):
+                return Wait(current.waiting.message)
+            current.audience.pull(hosts, now, in_time=self._time_for_reading(cause))
+            current.consulted, current.consulted_at = hosts, now
+            suspicion = self._decide(current, status, now)
+            if isinstance(suspicion, Wait) and not suspicion.doomed:
+                break
+        return suspicion
+
+    def _has_turn(self, current: _Current, now: float) -> bool:
+        turn = int(now // TAKEOVER_S)
+        if current.turn != turn and current.attempt.enter(f"turns/{turn}", Mark(at=now)):
+            current.turn = turn
+        return current.turn == turn
+
+    def _time_for_reading(self, cause: Cause | None) -> Callable[[], bool]:
+        if cause is Cause.FINISHED:  # These logs are the measurement.
+            return lambda: True
+        deadline = self._clock() + (_READING_WHEN_HALTED_S if cause is Cause.HALTED else _READING_S)
+        return lambda: self._clock() < deadline
+
     def _decide(self, current: _Current, status: GangStatus, now: float) -> Ending | Wait:
+        # Another step's hosts are read only now and then, and an old reading would look like silence.
+        recent = current.waiting.doomed or now - current.consulted_at < min(TAKEOVER_S, self._run.spec.limits.stall / 4)
+        hosts, views = [*self._followed, *(current.consulted if recent else ())], current.audience.views
         facts = Facts(
             now=now,
             attempt=current.attempt.number,
             started_at=current.start.at,
             first_admitted_at=self._first_admission(),
             status=status,
-            views=current.audience.views,
+            views={host: views[host] for host in hosts if host in views},
             limits=self._run.spec.limits,
             expectations=self._workload.expectations,
             settle_s=self._target.settle_s,
         )
         return decide(facts)
 
-    def _delete(self, current: _Current) -> None:
+    def _delete(self, current: _Current, end: End) -> None:
         try:
-            self._copy_logs(current, range(current.gang.hosts))
+            self._copy_logs(current, range(current.gang.hosts), end.cause)
         finally:
             self._target.stop(current.gang)
         current.attempt.enter("gone", Mark(at=self._clock()))
 
-    def _copy_logs(self, current: _Current, hosts: Sequence[int]) -> None:
+    def _copy_logs(self, current: _Current, hosts: Sequence[int], cause: Cause | None) -> None:
         now = self._clock()
         try:
-            current.audience.pull(hosts, now)
+            current.audience.pull(hosts, now, in_time=self._time_for_reading(cause))
         except StoreError:
             raise
         except MeshmarkError as error:  # A log that cannot be read must not keep the hosts running.

@@ -23,7 +23,8 @@ class HostView:
     error: Failed | None = None
     preempted: Preempted | None = None
     finished: bool = False
-    tail: deque[str] = field(default_factory=lambda: deque(maxlen=_TAIL_LINES))  # Lines that are not records.
+    unreadable_since: float = 0.0
+    tail: deque[LogLine] = field(default_factory=lambda: deque(maxlen=_TAIL_LINES))  # Lines that are not records.
 
     @property
     def position(self) -> tuple[int, int]:
@@ -44,7 +45,7 @@ class HostView:
         self.heard_at = line.time
         if record is None:
             if line.text.strip():
-                self.tail.append(line.text)
+                self.tail.append(line)
         elif isinstance(record, Heartbeat):
             self._see_heartbeat(record, line.time)
         else:

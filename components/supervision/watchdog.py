@@ -11,7 +11,15 @@ from trainer.records import Phase
 
 
 def watch(facts: Facts) -> Ending | Wait:
-    return _silent(facts) or _not_started(facts) or _not_joined(facts) or _not_stepped(facts) or _stalled(facts)
+    decision = _silent(facts) or _not_started(facts) or _not_joined(facts) or _not_stepped(facts) or _stalled(facts)
+    unread = {host: view.unreadable_since for host, view in _running(facts).items() if view.unreadable_since}
+    if isinstance(decision, Wait) or decision.outcome is Outcome.UNAVAILABLE or not unread:
+        return decision
+    # Silence cannot be told from a log that cannot be read, so the hosts get the benefit of the doubt for a while.
+    if facts.now - min(unread.values()) <= 2 * facts.limits.stall:
+        return Wait(f"Cannot read the log of {name_hosts(unread)}")
+    reason = f"The log of {name_hosts(unread)} could not be read for twice {limit(facts, 'stall')}."
+    return Ending(Cause.LOST, Outcome.UNAVAILABLE, reason, sorted(unread), restart=True)
 
 
 def limit(facts: Facts, name: str) -> str:

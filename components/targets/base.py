@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+from components.errors import UnavailableError
+
 if TYPE_CHECKING:
     from components.spec.model import Spec
 
@@ -102,6 +104,10 @@ class GangStatus:
     hosts: Sequence[HostStatus] = field(default_factory=tuple)  # When admitted: one for each host, in order.
 
 
+class LogUnreadableError(UnavailableError):
+    """One host's log cannot be read just now. That is not the host's silence, and not worth waiting for."""
+
+
 class LogLine(NamedTuple):
     time: float  # Unix time at which the host wrote it.
     text: str  # Without its line end.
@@ -132,6 +138,7 @@ class Target(Protocol):
         """Whole lines after `cursor` ("" is the start), and the cursor after them, which any process may use.
 
         May return only some of them. No lines means that there are no more for now, or that the log is gone.
+        If there may be more that cannot be had, it raises LogUnreadableError.
         """
 
     def stop(self, gang: Gang) -> None:

@@ -24,6 +24,7 @@ class Expectations:
     reports_steps: bool
     only_host_0: bool = False
     steps: int | None = None
+    stop_at_step: int | None = None  # For a program that would go on: the step after which supervision ends it.
     warmup_steps: int = 0
     tokens_per_step: float | None = None  # Over all hosts.
     flops_per_step: float | None = None  # Over all hosts.

@@ -74,8 +74,12 @@ class _Terminal:
         self._task = self.bar.add_task(_STAGES["plan"], total=None, detail="")
 
     def show(self, progress: Progress | None) -> None:
-        if progress is None or progress == self._last:
-            return
+        if progress is not None and progress != self._last:
+            with suppress(OSError):  # The terminal may be closed under a run, which goes on.
+                self._draw(progress)
+            self._last = progress
+
+    def _draw(self, progress: Progress) -> None:
         if progress.stage != self._last.stage:
             figures = f"  {_figures(self._last)}" if self._last.step else ""
             took = f"{time.monotonic() - self._since:6.1f} s"
@@ -89,7 +93,6 @@ class _Terminal:
         self.bar.update(
             self._task, completed=progress.step, total=progress.steps if progress.step else None, detail=detail
         )
-        self._last = progress
 
 
 @contextmanager
@@ -99,5 +102,9 @@ def open_display(run: Run, *, plain: bool) -> Iterator[Display]:
         return
     terminal = _Terminal()
     terminal.bar.console.print(f"{run.spec.name}  {run.id}", style="bold")
-    with suppress(OSError), terminal.bar:  # The terminal may be closed under a run, which must still clean up.
+    terminal.bar.start()
+    try:
         yield terminal
+    finally:
+        with suppress(OSError):
+            terminal.bar.stop()

@@ -15,8 +15,8 @@ from typing import IO
 from components.steps.guard import FAILURE_MARK
 from components.steps.parameters import encode
 from components.store.blobs import StoreError, is_remote
+from components.store.owner import OWNER_VARIABLE
 from components.store.runs import Run
-from components.targets.local.target import OWNER_VARIABLE
 
 LOG = "pipeline.log"
 

@@ -15,6 +15,7 @@ from typing import Any
 from components.errors import UnavailableError
 from components.secrets import resolve_secret
 from components.spec.model import Spec
+from components.store.owner import OWNER_VARIABLE
 from components.targets.base import (
     MAX_LINE_BYTES,
     Finding,
@@ -29,8 +30,6 @@ from components.targets.base import (
 from components.targets.local import keeper
 from components.workloads.base import open_workload
 
-# The hosts end when this process does. The local engine sets it.
-OWNER_VARIABLE = "MESHMARK_OWNER_PID"
 # Every process of a gang inherits it, which finds those that have left their process group.
 GANG_VARIABLE = "MESHMARK_LOCAL_GANG"
 

@@ -82,13 +82,13 @@ def test_the_parts_of_time_add_up_and_a_repeated_step_counts_once():
 
     assert result.restarts == 1
     assert result.time == {
-        "waiting": 4,
+        "waiting": 6,
         "startup": 2,
         "compilation": 6,
         "productive": 10,
         "checkpointing": 0.5,
         "lost_steps": 3,
-        "restart": 5.5,
+        "restart": 3.5,
         "other": 1,
     }
     assert sum(result.time.values()) == result.metrics["wall_time_s"] == 32
@@ -104,6 +104,48 @@ def test_a_readmission_within_an_attempt_is_waiting_and_spends_no_restart():
 
     assert (result.outcome, result.restarts) == (Outcome.PASSED, 0)
     assert (result.time["waiting"], result.time["lost_steps"]) == (100, 3)
+
+
+def test_a_gang_that_waits_in_a_queue_after_a_restart_costs_nothing_meanwhile():
+    run = open_run("hello", LLM, "hardware.price_per_host_hour=1800")
+    store_attempt(
+        run, 0, [life(100, range(1, 6), finish=False)] * 2, start=100, end=110, cause=Cause.LOST, outcome=None
+    )
+    store_attempt(
+        run, 1, [[], []], start=110, end=7310, cause=Cause.QUEUE_LIMIT, outcome=Outcome.UNAVAILABLE, ran=False
+    )
+
+    result, _ = measure(run)
+
+    assert (result.time["waiting"], result.metrics["cost"]) == (7200, 10)
+
+
+def test_a_command_that_resumes_after_a_readmission_keeps_its_earlier_work():
+    run = open_run("hello", "workload={kind: command, command: x, parser: json}")
+    earlier = [(100.0, "starting"), *((100.0 + n, json.dumps({"step": n, "step_time_s": 1})) for n in range(1, 11))]
+    later = [(190.0 + n, json.dumps({"step": n, "step_time_s": 1})) for n in range(11, 21)]
+    store_attempt(run, 0, [earlier + later] * 2, start=100, end=210, started_at=200)
+
+    result, _ = measure(run)
+
+    assert (result.time["productive"], result.time["waiting"]) == (20, 90)
+
+
+def test_a_first_report_stands_for_its_whole_interval_and_gives_no_time_to_the_first_step():
+    lines = [(101 + n / 20, json.dumps({"step": n, "step_time_s": 0.05})) for n in range(100, 501, 100)]
+
+    result = measured_command([lines] * 2)
+
+    assert result.time["productive"] == pytest.approx(25)
+    assert "first_step_s" not in result.metrics
+
+
+def test_a_lost_pipeline_step_does_not_spoil_a_gang_that_finished():
+    run = open_run("hello", LLM)
+    store_attempt(run, 0, [life(101, range(1, 11))] * 2, start=100, end=130)
+    run.halt(Outcome.UNAVAILABLE, "A step was killed.")
+
+    assert measure(run)[0].outcome is Outcome.PASSED
 
 
 def test_a_gap_in_a_log_is_reported_and_is_not_a_host_that_stopped_short():

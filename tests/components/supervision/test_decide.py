@@ -83,6 +83,41 @@ def test_running_out_of_memory_is_not_retried(status, events):
     assert (ending.cause, ending.blamed, ending.restart) == (Cause.OUT_OF_MEMORY, [1], False)
 
 
+def test_an_error_in_the_runtime_waits_for_news_of_a_peer_which_then_takes_the_blame():
+    views = [training((49, Failed(t=49, message="JaxRuntimeError: NCCL: unhandled system error"))), training()]
+    noticed = replace(RUNNING, trouble=Trouble.PREEMPTED)
+
+    assert decide(facts(50, [ended(1, 49), RUNNING], views)).doomed
+    assert decide(facts(53, [ended(1, 49), RUNNING], views)).cause is Cause.ERROR
+    ending = decide(facts(53, [ended(1, 49), noticed], views))
+    assert (ending.cause, ending.blamed, ending.restart) == (Cause.PREEMPTED, [1], True)
+
+
+def test_harmless_lines_do_not_decide_the_cause():
+    warned = view((2, "Allocator ran out of memory, but this is not a failure"), (49, PEER_GONE))
+    chatty = view((48, "coordination_service_agent.cc: Coordination agent has successfully connected."))
+
+    ending = decide(facts(51, [ended(134, 49), ended(139, 50)], [warned, chatty], expectations=OPAQUE))
+
+    assert (ending.cause, ending.blamed) == (Cause.ERROR, [1])
+
+
+def test_a_log_that_cannot_be_read_is_not_silence_but_is_not_waited_for_without_end():
+    unread = training()
+    unread.unreadable_since = 51
+
+    assert decide(facts(70, [RUNNING], [unread])) == Wait("Cannot read the log of host 0")
+    assert decide(facts(72, [RUNNING], [unread])).outcome is Outcome.UNAVAILABLE
+
+
+def test_a_program_that_would_go_on_is_finished_once_every_host_has_reached_the_step():
+    expected = Expectations(speaks_records=False, reports_steps=True, stop_at_step=5)
+    there, behind = (view((50, Step(step=step, seconds=1))) for step in (5, 4))
+
+    assert isinstance(decide(facts(51, [RUNNING] * 2, [there, behind], expectations=expected)), Wait)
+    assert decide(facts(51, [RUNNING] * 2, [there, there], expectations=expected)).cause is Cause.FINISHED
+
+
 def test_a_preemption_waits_for_the_checkpoint_then_names_the_host_that_was_signalled():
     views = [training((49, Preempted(step=4, signalled=host == 1))) for host in range(2)]
 

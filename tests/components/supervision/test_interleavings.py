@@ -29,9 +29,9 @@ RETRIED = {"kill", "delete", "preempt", "hang"}
 
 
 class World:
-    def __init__(self, seed, *, longest_pause, crash_rate=0.0, cancel=False):
+    def __init__(self, seed, *, longest_pause, crash_rate=0.0, cancel=False, hosts=None):
         rng = random.Random(seed)
-        self.hosts, self.restarts = rng.randint(2, 5), rng.randint(0, 3)
+        self.hosts, self.restarts = hosts or rng.randint(2, 5), rng.randint(0, 3)
         kinds = [*FATES, *sorted(RETRIED), "finish"]
         self.fates = [Fate(rng.choice(kinds), rng.randrange(self.hosts), rng.randint(2, 4)) for _ in range(10)]
         self.scheduler = Scheduler(rng, longest_pause=longest_pause, crash_rate=crash_rate)
@@ -98,6 +98,17 @@ def test_each_attempt_ends_for_its_true_cause_and_blames_the_right_host(seed):
             for host in range(world.hosts):
                 steps = [json.loads(line.text)["step"] for line in stored_lines(attempt, host)]
                 assert steps == list(range(1, STEPS + 1))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_with_many_hosts_the_steps_take_turns_at_reading_them_all_and_still_agree(seed):
+    world = World(seed, longest_pause=0.1, hosts=34)
+
+    world.check_safety()
+    assert not world.cluster.overlaps
+    assert [attempt.end().cause for attempt, _ in started_attempts(world.run)] == [
+        CAUSES[world.fates[number].kind] for number in world.cluster.started
+    ]
 
 
 @pytest.mark.parametrize("seed", range(60))
