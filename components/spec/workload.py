@@ -99,8 +99,8 @@ class LlmWorkload(Section):
     """Sequences in a step, for each device."""
     sequence_length: Size = 256
     """Tokens in a sequence."""
-    accumulation: Count = 1
-    """Into how many passes a step's batch is split, to save memory. The batch stays the same."""
+    accumulation: Count | None = None
+    """Into how many passes a step's batch is split, to save memory. By default 1, or on CPUs what suits the cache."""
     dtype: Annotated[Literal["auto"] | Dtype, AnyCase] = "auto"
     """The type of matmuls. `auto`: float32 on CPUs, else bfloat16, or float16 on a GPU without it."""
     attention: Annotated[Literal["auto", "xla", "cudnn", "splash"], AnyCase] = "auto"
@@ -122,7 +122,7 @@ class LlmWorkload(Section):
     profile_steps: Annotated[tuple[Count, ...], OneOrMany] = ()
     """Steps that host 0 traces for XProf, into the run's output folder."""
     compilation_cache: Location | None = None
-    """A folder or bucket URI that keeps compiled programs between runs. By default only a run's restarts share one."""
+    """A folder or bucket URI that keeps compiled programs between runs. With gs:// results, restarts share one."""
     probe_first: bool = False
     """Whether to run a short hardware probe before training."""
 

@@ -1,14 +1,16 @@
 """The workloads that meshmark's own trainer runs: hello, probe and llm."""
 
 import dataclasses
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from components.spec.workload import BuiltinWorkload, LlmWorkload, ProbeWorkload
-from components.targets.base import Finding, LogLine
+from components.targets.base import Finding, Level, LogLine
 from components.workloads.base import Expectations, Program
+from components.workloads.fit import describe_memory, judge_fit
 from components.workloads.layout import fastest_dtype, resolve_training
 from components.workloads.memory import estimate_memory
-from trainer.config import FLOP_RULE, VARIABLE, Config, Drill, Probing, Training
+from trainer.config import FLOP_RULE, VARIABLE, Config, Drill, Probing, TrainerError, Training
 from trainer.records import Record, decode
 
 if TYPE_CHECKING:
@@ -17,10 +19,7 @@ if TYPE_CHECKING:
 _PLATFORM_ENV = {
     "cpu": {
         "JAX_PLATFORMS": "cpu",
-        # XLA allocates a step's buffers afresh. glibc would map and unmap them, and fault every page in again.
-        "MALLOC_MMAP_MAX_": "0",
-        "MALLOC_TRIM_THRESHOLD_": "4000000000",
-        "MALLOC_ARENA_MAX": "1",
+        "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # Transparent huge pages, where the kernel wants to be asked.
         "OPENBLAS_NUM_THREADS": "1",  # NumPy does no arithmetic here, and its idle threads spin.
     },
     "gpu": {
@@ -30,6 +29,11 @@ _PLATFORM_ENV = {
     },
     "tpu": {"JAX_PLATFORMS": "tpu,cpu"},
 }
+# XLA allocates a step's buffers afresh, and glibc would unmap them and fault every page in again. With these settings
+# it keeps them, but the heap may fragment into up to three copies, so they are only for steps that need little.
+_KEEP_PAGES = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "4000000000", "MALLOC_ARENA_MAX": "1"}
+_SMALL_STEP_BYTES = 512 << 20
+_FILES_CHECKED = 64
 _RUNTIME_BYTES = 300 << 20  # Python, JAX and the compiler.
 
 
@@ -37,11 +41,14 @@ class Builtin:
     def __init__(self, spec: "Spec", section: BuiltinWorkload) -> None:
         self._spec = spec
         self._section = section
+        self._is_local = spec.target.kind == "local"
         self.training = resolve_training(section, spec.machines) if isinstance(section, LlmWorkload) else None
         self.expectations = _expectations(self.training)
 
     def program(self, *, run_uri: str, attempt: int) -> Program:
         env = _PLATFORM_ENV[self._spec.machines.platform] | {VARIABLE: self.config(run_uri, attempt).to_json()}
+        if 0 < self._step_bytes() <= _SMALL_STEP_BYTES:
+            env |= _KEEP_PAGES
         return Program(("python3", "-P", "-m", "trainer"), env)
 
     def config(self, run_uri: str, attempt: int) -> Config:
@@ -58,7 +65,9 @@ class Builtin:
             return config
         checkpoints = section.checkpoint_dir or f"{run_uri}/checkpoints"
         training = dataclasses.replace(self.training, checkpoints=checkpoints, drills=self._drills(attempt))
-        return dataclasses.replace(config, training=training, compilation_cache=section.compilation_cache)
+        # A run's own cache speeds up its restarts, and leaves the time to the first step comparable between runs.
+        own_cache = f"{run_uri}/checkpoints/compiled" if run_uri.startswith("gs://") and not self._is_local else None
+        return dataclasses.replace(config, training=training, compilation_cache=section.compilation_cache or own_cache)
 
     def parse(self, line: LogLine) -> Record | None:
         return decode(line.text)
@@ -74,16 +83,61 @@ class Builtin:
                 "flop_rule": FLOP_RULE,
                 **vars(model),
             },
+            "training": {
+                "mesh": vars(training.mesh),
+                "tokens_per_step": training.tokens_per_step,
+                **{key: getattr(training, key) for key in ("dtype", "remat", "accumulation", "scan_layers")},
+            },
+            "memory": describe_memory(training, self._spec.machines),
+            "warnings": [f"{found.message} {found.fix}" for found in self._foreseen() if found.level is not Level.OK],
         }
 
     def check(self) -> list[Finding]:
-        return []
+        return [*self._foreseen(), *self._check_data()]
 
     def host_memory(self) -> int:
+        return _RUNTIME_BYTES + self._step_bytes()
+
+    def _step_bytes(self) -> int:
+        """What a training step takes of a host's main memory."""
         machines = self._spec.machines
         if self.training is None or machines.platform != "cpu":
-            return _RUNTIME_BYTES
-        return _RUNTIME_BYTES + machines.devices_per_host * estimate_memory(self.training, machines).total
+            return 0
+        return machines.devices_per_host * estimate_memory(self.training, machines).total
+
+    def _foreseen(self) -> Iterator[Finding]:
+        """What the spec alone shows."""
+        if not isinstance(section := self._section, LlmWorkload):
+            return
+        if fit := judge_fit(section, self._spec.machines):
+            yield fit
+        if section.steps < section.warmup_steps + 3:
+            message = f"{section.steps} steps leave fewer than 3 after warm-up, too few for a step time."
+            yield Finding(Level.WARNING, "steps", message, f"Set workload.steps={section.warmup_steps + 3} or more.")
+        folder = section.checkpoint_dir or self._spec.results
+        fix = "Set workload.checkpoint_dir to a gs:// URI, or to a folder that all hosts share."
+        if section.checkpoint_every or section.keep_checkpoints or section.checkpoint_dir:
+            if "://" in folder and not folder.startswith(("gs://", "file://")):
+                yield Finding(Level.NEVER, "checkpoints", f"Checkpoints cannot be written to {folder}.", fix)
+            elif not (self._is_local or section.checkpoint_dir or folder.startswith("gs://")):
+                yield Finding(Level.WARNING, "checkpoints", f"The hosts may not see {folder}.", fix)
+
+    def _check_data(self) -> Iterator[Finding]:
+        """Other targets' hosts have their own files and credentials, so there only the hosts can tell."""
+        if self.training is None or not self._is_local or self.training.data in (("synthetic",), ("pydoc",)):
+            return
+        from trainer.data.corpus import Files, Split
+
+        try:
+            corpus = Files(self.training)
+            for index in range(min(len(corpus.files), _FILES_CHECKED)):
+                corpus.format(index)
+            corpus.row(Split.TRAIN, 1, 0)
+        except TrainerError as error:
+            yield Finding(Level.NEVER, "data", str(error))
+        else:
+            size = sum(file.size for file in corpus.files)
+            yield Finding(Level.OK, "data", f"{len(corpus.files):,} file(s) of {size:,} bytes in all.")
 
     def _probing(self) -> Probing | None:
         dtype = fastest_dtype(self._spec.machines)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 # Weights and Adam's two moments in float32, and a gradient. Up to this size every device simply holds them all.
 _REPLICATED_BYTES = 1 << 30
+_WEIGHTS_SHARE = 0.25  # Of a GPU's memory, for those same four copies.
 # `remat: auto` leaves this much room for the estimate's own error.
 _COMFORTABLE = 0.75
 _KERNEL_PLATFORM = {"cudnn": "gpu", "splash": "tpu"}
@@ -22,19 +23,21 @@ def resolve_training(section: "LlmWorkload", machines: Hardware) -> Training:
     """Raises ValueError, naming the keys, for a workload that cannot run on these machines."""
     model = section.model.resolved()
     synthetic = section.data == ("synthetic",)
+    mesh = _mesh(section, model, machines)
     training = Training(
         model=model,
-        mesh=_mesh(section, model, machines),
+        mesh=mesh,
         steps=section.steps,
         warmup_steps=section.warmup_steps,
         batch=section.batch_per_device * machines.total_devices,
         sequence_length=section.sequence_length,
-        accumulation=section.accumulation,
+        accumulation=section.accumulation or _default_passes(section, model, mesh, machines),
         dtype=_dtype(section, machines),
         attention=section.attention,
         scan_layers=(machines.platform != "cpu" or model.layers > 4)
         if section.scan_layers is None
         else section.scan_layers,
+        loss_chunk=512 if machines.platform == "cpu" else 2048,
         learning_rate=section.learning_rate or min(3e-3, 1.2288 / model.width),  # Llama 2 7B's 3e-4 at width 4096.
         seed=section.seed,
         data=section.data,
@@ -57,12 +60,30 @@ def _mesh(section: "LlmWorkload", model: Model, machines: Hardware) -> MeshShape
         product = " x ".join(f"{key} {size}" for key, size in given.items())
         verb = "equal" if len(given) == 3 else "divide"
         raise ValueError(f"workload.mesh has {product}, which must {verb} the {devices} devices of a slice")
-    if "fsdp" in given or "data" in given:
-        fsdp = given.get("fsdp", left)
-    else:
-        fsdp = math.gcd(left, model.width) if 16 * model.parameters > _REPLICATED_BYTES else 1
     tensor = section.mesh.tensor
+    fsdp = section.mesh.fsdp or (left if section.mesh.data else _default_fsdp(model, machines, left, tensor))
     return MeshShape(data=machines.total_devices // (fsdp * tensor), fsdp=fsdp, tensor=tensor)
+
+
+def _default_fsdp(model: Model, machines: Hardware, devices: int, tensor: int) -> int:
+    """Weights are gathered in every layer, so they spread over the fast links, and further only to make room."""
+    weight_bytes = 16 * model.parameters // tensor
+    if weight_bytes <= _REPLICATED_BYTES:
+        return 1
+    widest = math.gcd(devices, model.width)
+    if machines.platform != "gpu" or not machines.memory_per_device:
+        return widest
+    least = max(machines.devices_per_host / tensor, weight_bytes / (_WEIGHTS_SHARE * machines.memory_per_device))
+    return next((size for size in range(math.ceil(least), widest) if widest % size == 0), widest)
+
+
+def _default_passes(section: "LlmWorkload", model: Model, mesh: MeshShape, machines: Hardware) -> int:
+    """A CPU is as fast in small passes, in a third of the memory. Split weights would be gathered again for each."""
+    if machines.platform != "cpu" or mesh.data != mesh.devices:
+        return 1
+    batch = section.batch_per_device
+    most = min(batch, 1024, batch * section.sequence_length // max(512, 2 * model.width))
+    return next((passes for passes in range(most, 2, -1) if batch % passes == 0), 1)
 
 
 def _dtype(section: "LlmWorkload", machines: Hardware) -> Dtype:

@@ -1,9 +1,12 @@
-"""How much memory a training step needs on each device, by arithmetic alone."""
+"""How much memory a training step needs on each device, by arithmetic alone.
+
+The terms follow trainer/llm. The opt-in tests hold their sum against the TPU compiler's figure.
+"""
 
 from dataclasses import dataclass
 
 from components.hardware.resolve import Hardware
-from trainer.config import Training
+from trainer.config import XLA_QUERY_BLOCK, Training
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,7 +16,7 @@ class Memory:
     state: int  # Weights and Adam's moments. Exact.
     gradients: int
     activations: int  # Kept from the forward pass for the backward pass.
-    working: int  # One layer's, or the loss's, temporary values and gathered weights.
+    working: int  # Temporary values and gathered weights, of one layer or of the loss.
 
     @property
     def total(self) -> int:
@@ -21,5 +24,44 @@ class Memory:
 
 
 def estimate_memory(training: Training, machines: Hardware) -> Memory:
-    held = training.model.parameters // (training.mesh.fsdp * training.mesh.tensor)
-    return Memory(state=12 * held, gradients=4 * held, activations=0, working=0)
+    model = training.model
+    held = model.parameters // (training.mesh.fsdp * training.mesh.tensor)
+    number = 4 if training.dtype == "float32" else 2
+    tokens = training.tokens_per_pass
+    queries = model.heads * model.head_size
+    scores = _score_bytes(training, machines)
+
+    dots = 2 * model.width + model.qkv_width + queries + 2 * model.mlp_width
+    kept = {
+        "full": model.width,
+        "attention": model.width + queries,
+        "dots": dots,
+        "none": dots + 2 * model.width + 3 * model.mlp_width,
+    }
+    gathered = number * model.layer_matmul_parameters // training.mesh.tensor
+    layer_keeps = number * tokens * kept[training.remat]
+    if training.remat == "none":
+        layer_keeps += scores * (training.sequence_length <= XLA_QUERY_BLOCK) + gathered * (training.mesh.fsdp > 1)
+
+    layer = number * tokens * (dots + model.mlp_width + 2 * model.width * training.mesh.tensor) + 2 * gathered + scores
+    loss = model.vocab * (model.width * (number + 4) + min(tokens, training.loss_chunk) * 4)
+    return Memory(
+        state=12 * held,
+        gradients=4 * held * (1 if training.accumulation == 1 else 2),
+        activations=model.layers * layer_keeps,
+        working=max(layer, loss),
+    )
+
+
+def _score_bytes(training: Training, machines: Hardware) -> int:
+    """Attention scores and their gradient, which only XLA's form ever holds."""
+    kernel = training.attention
+    if kernel == "auto":
+        kernel = "splash" if machines.platform == "tpu" else "cudnn"
+        if machines.platform == "cpu" or not machines.has_bfloat16 or training.kernel_obstacle(kernel):
+            kernel = "xla"
+    if kernel != "xla":
+        return 0
+    length = training.sequence_length
+    rows = min(length, max(XLA_QUERY_BLOCK, length // 16))
+    return 8 * training.tokens_per_pass * training.model.heads * rows

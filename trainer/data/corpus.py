@@ -126,11 +126,11 @@ def _load_tokenizer(name: str, vocab: int) -> Callable[[str], Tokens]:
             tokenizer = Tokenizer.from_str(file.read(0, file.size).decode("utf-8-sig"))
         else:
             tokenizer = Tokenizer.from_pretrained(name)
-    except Exception as error:  # The library raises plain Exceptions.
+        tokenizer.truncation = tokenizer.padding = None
+        compiled = tokenizer.compile()
+    except Exception as error:  # Errors of the hub, the network and the parser share no base.
         problem = "there is no such file" if isinstance(error, TrainerError) else error
         raise TrainerError(f"Cannot load {name} (workload.tokenizer): {problem}") from None
-    if (size := tokenizer.get_vocab_size()) > vocab:
+    if (size := compiled.get_vocab_size()) > vocab:
         raise TrainerError(f"The tokenizer {name} has {size} tokens. Set workload.model.vocab to that or more.")
-    tokenizer.no_truncation()
-    tokenizer.no_padding()
-    return lambda text: np.array(tokenizer.encode(text, add_special_tokens=False).ids, np.int32)
+    return lambda text: np.array(compiled.encode(text, add_special_tokens=False).ids, np.int32)

@@ -52,8 +52,12 @@ def _attend_to_past(queries: jax.Array, keys: jax.Array, values: jax.Array) -> j
     queries = queries.reshape(batch, kv_heads, group * rows, size)
     scores = jnp.einsum("bhqd,bhkd->bhqk", queries, keys, preferred_element_type=jnp.float32)
     visible = jnp.arange(length) <= (jnp.arange(group * rows) % rows + length - rows)[:, None]
-    weights = jax.nn.softmax(jnp.where(visible, scores, -1e30)).astype(values.dtype)
-    return jnp.einsum("bhqk,bhkd->bhqd", weights, values).reshape(batch, kv_heads, group, rows, size)
+    scores += jnp.where(visible, 0.0, -1e30)
+    # Dividing after the second matmul, not before it, saves passes over the scores in both directions.
+    weights = jnp.exp(scores - jax.lax.stop_gradient(scores).max(axis=-1, keepdims=True))
+    context = jnp.einsum("bhqk,bhkd->bhqd", weights.astype(values.dtype), values, preferred_element_type=jnp.float32)
+    context /= weights.sum(axis=-1, keepdims=True)
+    return context.astype(values.dtype).reshape(batch, kv_heads, group, rows, size)
 
 
 def cudnn_attention(queries: jax.Array, keys: jax.Array, values: jax.Array) -> jax.Array:

@@ -9,6 +9,7 @@ import statistics
 import sys
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
@@ -90,10 +91,12 @@ class _Run:
 
     def _compile(self, *, fresh: bool) -> None:
         programs = self._programs
-        with self._reporter.span(Phase.COMPILE):
-            if fresh:
-                self._state: State = programs.lower_initial_state().compile()()
+        with self._reporter.span(Phase.COMPILE), ThreadPoolExecutor(1) as compiler:
+            # Tracing the step keeps one core busy, and another can compile meanwhile.
+            initial_state = compiler.submit(programs.lower_initial_state().compile) if fresh else None
             self._step = programs.lower_step().compile()
+            if initial_state:
+                self._state: State = initial_state.result()()
             self._votes = [
                 jax.make_array_from_callback(
                     (jax.device_count(),), programs.rows, lambda _, v=vote: np.array([v], "i4")

@@ -76,7 +76,7 @@ class Decoder:
     def _mlp(self, x: jax.Array, own: Weights) -> jax.Array:
         x = _gather(x, TENSOR, 0)
         gate, up = (checkpoint_name(x @ self._whole(own[name], 0), _DOT) for name in ("gate", "up"))
-        return _scatter((jax.nn.silu(gate) * up) @ self._whole(own["down"], 1))
+        return _scatter(_swiglu(gate, up) @ self._whole(own["down"], 1))
 
     def _whole(self, shard: jax.Array, dimension: int) -> jax.Array:
         return _gather(shard.astype(self.training.dtype), FSDP, dimension)
@@ -89,16 +89,31 @@ class Decoder:
     def _angles(self) -> Angles:
         model = self.training.model
         rates = model.rope_theta ** (-jnp.arange(0, model.head_size, 2, dtype=jnp.float32) / model.head_size)
-        angles = jnp.arange(self.training.sequence_length, dtype=jnp.float32)[:, None, None] * rates
+        angles = jnp.arange(self.training.sequence_length, dtype=jnp.float32)[:, None, None, None] * rates
         # The barrier keeps XLA from computing them afresh for every element that they multiply.
-        tables: Angles = jax.lax.optimization_barrier((jnp.cos(angles), jnp.sin(angles)))
+        tables: Angles = jax.lax.optimization_barrier((jnp.cos(angles), jnp.sin(angles) * jnp.array([[-1], [1]])))
         return tables
 
 
 def _rotate(x: jax.Array, angles: Angles, scale: float) -> jax.Array:
     cos, sin = (table * scale for table in angles)
-    first, second = jnp.split(x.astype(jnp.float32), 2, axis=-1)
-    return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1).astype(x.dtype)
+    halves = x.astype(jnp.float32).reshape(*x.shape[:-1], 2, -1)
+    return (halves * cos + jnp.flip(halves, axis=-2) * sin).reshape(x.shape).astype(x.dtype)
+
+
+@jax.custom_vjp
+def _swiglu(gate: jax.Array, up: jax.Array) -> jax.Array:
+    """Left to itself, autodiff keeps five arrays of this size, and makes a pass over each."""
+    return jax.nn.silu(gate) * up
+
+
+def _swiglu_backward(kept: tuple[jax.Array, jax.Array], by_product: jax.Array) -> tuple[jax.Array, jax.Array]:
+    gate, up = kept
+    sigmoid = jax.nn.sigmoid(gate)
+    return by_product * up * sigmoid * (1 + gate * (1 - sigmoid)), by_product * (gate * sigmoid)
+
+
+_swiglu.defvjp(lambda gate, up: (_swiglu(gate, up), (gate, up)), _swiglu_backward)
 
 
 def _gather(x: jax.Array, axis: str, dimension: int) -> jax.Array:
