@@ -13,7 +13,8 @@ BUILD_NOTE = "build.json"
 
 
 def needs_image(spec: Spec) -> bool:
-    return str(spec.target.kind) != "local"
+    """Local processes, and those on a Ray cluster that exists already, run on their machine's own software."""
+    return str(spec.target.kind) != "local" and not getattr(spec.target, "address", None)
 
 
 def local_source(spec: Spec) -> str | None:

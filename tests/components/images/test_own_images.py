@@ -48,10 +48,7 @@ def test_the_hardware_chooses_the_trainer_image(cloud, overrides, name, args):
 
 
 def test_the_ray_target_gets_ray(cloud):
-    spec = cloud.trainer_spec()
-    on_ray = spec.model_copy(update={"target": spec.target.model_copy(update={"kind": "ray"})})
-
-    recipe = workload_recipe(on_ray, Registries(), TerminalWatch())
+    recipe = trainer(cloud, "target.kind=ray")
 
     assert (recipe.repository.path, recipe.args["RAY"]) == ("team/trainer-cpu-ray", "1")
 

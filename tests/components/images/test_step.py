@@ -101,6 +101,11 @@ print(obtain_image(run).ref, describe_image(spec)["ref"], {"requests", "pathspec
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "None None set()\n"
 
 
+def test_an_existing_ray_cluster_needs_no_image():
+    assert describe_image(job_spec("target.kind=ray"))["form"] == "trainer"
+    assert describe_image(job_spec("target.kind=ray", "target.address=http://127.0.0.1:8265"))["ref"] is None
+
+
 def test_build_notes_of_format_1_still_open():
     lines = Path(__file__).with_name("build-notes-1.jsonl").read_text().splitlines()
 
