@@ -14,10 +14,11 @@ flock 9
 if [ ! -e "$archive" ]; then
   # In memory, because dpkg syncs every file; and in a mount namespace, so that no mount outlives a failure.
   unshare --mount --propagation private bash -euc '
-    mount -t tmpfs -o dev,exec tmpfs /mnt
-    debootstrap --variant=minbase --include="$1" "$2" /mnt "$3" >"$0.log" 2>&1 || { tail "$0.log" >&2; exit 1; }
-    rm -rf /mnt/var/cache/apt/archives/*.deb /mnt/var/lib/apt/lists/* /mnt/usr/share/{doc,info,locale,man}/*
-    tar --create --one-file-system --directory /mnt --file "$0.partial" .' "$archive" "$packages" "$suite" "$mirror"
+    mkdir -p "$0.root" && mount -t tmpfs -o dev,exec tmpfs "$0.root" && cd "$0.root" || exit
+    debootstrap --variant=minbase --include="$1" "$2" "$0.root" "$3" >"$0.log" 2>&1 || { tail "$0.log" >&2; exit 1; }
+    rm -rf ./var/cache/apt/archives/*.deb ./var/lib/apt/lists/* ./usr/share/{doc,info,locale,man}/*
+    tar --create --one-file-system --file "$0.partial" .' "$archive" "$packages" "$suite" "$mirror"
+  rmdir "$archive.root"
   mv "$archive.partial" "$archive"
 fi
 echo "$archive"
