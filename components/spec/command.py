@@ -19,6 +19,8 @@ class CommandWorkload(Section):
     """For parser `regex`: an expression with the named groups `step`, `step_time_s` and optionally `loss`."""
     steps: Count | None = None
     """How many steps the program must reach. Exiting 0 short of that is `invalid`."""
+    stop_at_steps: bool = False
+    """Whether meshmark ends the hosts once they have reached `steps`, for a program that would train on."""
     warmup_steps: Annotated[int, Field(ge=0)] | None = None
     """How many step records after each start are left out of the step time. By default 3 for `maxtext`, else 1."""
     reporting: Annotated[Literal["all", "host-0"], AnyCase] = "all"
@@ -34,6 +36,8 @@ class CommandWorkload(Section):
             raise ValueError("workload.command is empty. Give a list of arguments, or shell text")
         if self.parser == "none" and self.steps:
             raise ValueError("workload.steps cannot be checked with workload.parser none. Name a parser")
+        if self.stop_at_steps and not self.steps:
+            raise ValueError("workload.stop_at_steps needs workload.steps")
         if (self.parser == "regex") != (self.pattern is not None):
             raise ValueError("workload.pattern and workload.parser regex go together. Set both or neither")
         try:

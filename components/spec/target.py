@@ -3,7 +3,9 @@
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 from components.spec.base import Section
+from components.spec.batch import BatchTarget
 from components.spec.kubernetes import KubernetesSection
+from components.spec.ray import RayTarget
 
 if TYPE_CHECKING:
     from components.spec.model import Spec
@@ -44,4 +46,4 @@ class JobSetTarget(KubernetesSection):
     """A JobSet with one Job for each slice."""
 
 
-AnyTarget = LocalTarget | JobTarget | JobSetTarget
+AnyTarget = LocalTarget | JobTarget | JobSetTarget | RayTarget | BatchTarget

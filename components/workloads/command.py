@@ -14,20 +14,35 @@ _WARMUP_STEPS = {"maxtext": 3}
 
 # What MaxText and AXLearn read to find their peers, from the three variables that every target sets. A value that is
 # set already, by the user or by Kubernetes, stays.
-_PEER_VARIABLES = {
+_MAXTEXT_VARIABLES = {
     "JAX_COORDINATOR_IP": "${JAX_COORDINATOR_ADDRESS%:*}",
     "JAX_COORDINATOR_PORT": "${JAX_COORDINATOR_ADDRESS##*:}",
     "NNODES": "$JAX_NUM_PROCESSES",
     "NODE_RANK": "$JAX_PROCESS_ID",
     "JAX_PROCESS_COUNT": "$JAX_NUM_PROCESSES",
     "PROCESSES_IN_JOB": "$((JAX_NUM_PROCESSES / MESHMARK_SLICES))",
-    "JOB_INDEX": "$((JAX_PROCESS_ID / PROCESSES_IN_JOB))",
     "JOB_COMPLETION_INDEX": "$((JAX_PROCESS_ID % PROCESSES_IN_JOB))",
+    # One Kubernetes Job counts its completions over all slices.
+    "JOB_INDEX": "$(((JAX_PROCESS_ID - JOB_COMPLETION_INDEX) / PROCESSES_IN_JOB))",
+}
+_AXLEARN_VARIABLES = {
     "DISTRIBUTED_COORDINATOR": "$JAX_COORDINATOR_ADDRESS",
     "NUM_PROCESSES": "$JAX_NUM_PROCESSES",
     "PROCESS_ID": "$JAX_PROCESS_ID",
 }
-_PROLOGUE = "".join(f'export {name}="${{{name}-{value}}}"\n' for name, value in _PEER_VARIABLES.items()) + 'exec "$@"'
+# On TPUs, AXLearn leaves finding its peers to JAX, and asks that the three above be unset.
+_AXLEARN_TPU_VARIABLES = {"NUM_TPU_SLICES": "$MESHMARK_SLICES"}
+# On CPUs, MaxText takes the address for a bare host name, and always uses port 1234.
+_MAXTEXT_ON_CPUS = (
+    'export JAX_COORDINATOR_ADDRESS="$JAX_COORDINATOR_IP" JAX_COORDINATOR_PORT=1234',
+    'if [ -n "$JAX_COORDINATOR_BIND_ADDRESS" ]; then JAX_COORDINATOR_BIND_ADDRESS="$JAX_COORDINATOR_IP:1234"; fi',
+)
+
+
+def _prologue(platform: str, parser: str) -> str:
+    variables = _MAXTEXT_VARIABLES | (_AXLEARN_TPU_VARIABLES if platform == "tpu" else _AXLEARN_VARIABLES)
+    lines = [f'export {name}="${{{name}-{value}}}"' for name, value in variables.items()]
+    return "\n".join([*lines, *(_MAXTEXT_ON_CPUS if (platform, parser) == ("cpu", "maxtext") else ()), 'exec "$@"'])
 
 
 class Command:
@@ -40,6 +55,7 @@ class Command:
             reports_steps=section.parser != "none",
             only_host_0=section.reporting == "host-0",
             steps=section.steps,
+            stop_at_step=section.steps if section.stop_at_steps else None,
             warmup_steps=default_warmup if section.warmup_steps is None else section.warmup_steps,
             tokens_per_step=section.tokens_per_step,
             flops_per_step=section.flops_per_step,
@@ -53,7 +69,7 @@ class Command:
         env = {"PYTHONUNBUFFERED": "1", "MESHMARK_SLICES": str(machines.slices)}
         if machines.platform == "cpu":
             env |= {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(machines.devices_per_host)}
-        return Program(("/bin/sh", "-c", _PROLOGUE, "meshmark", *argv), env)
+        return Program(("/bin/sh", "-c", _prologue(machines.platform, self._section.parser), "meshmark", *argv), env)
 
     def parse(self, line: LogLine) -> Record | None:
         return self._parser(line)

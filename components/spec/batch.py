@@ -1,0 +1,95 @@
+"""The spec's `target` section for kind `batch`."""
+
+import re
+import shlex
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
+
+from pydantic import Field
+
+from components.spec.base import Duration, OneOrMany, ProcessText, Section
+
+if TYPE_CHECKING:
+    from components.spec.model import Spec
+
+# Batch's own limits: on VMs that find each other by a hosts file, and on a task's run time.
+MAX_BATCH_HOSTS = 1000
+_LONGEST_RUN_S = 14 * 86400 - 60
+_LABEL_KEY = r"(?!goog-|google-|meshmark_|managed_by$)[a-z][a-z0-9_-]{0,62}"
+
+ResourceName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_./:@-]*$")]
+
+
+class BatchTarget(Section):
+    implementation: ClassVar[str] = "components.targets.batch.target:BatchJobs"
+
+    kind: Literal["batch"] = "batch"
+    """A Cloud Batch job with one task on each VM."""
+    zone: Annotated[str, Field(pattern=r"^[a-z]+-[a-z]+\d+-[a-z0-9]+$")] | None = None
+    """A zone in cloud.region. By default any of them."""
+    compact: bool = False
+    """Whether the VMs must be close together. Not every machine type allows it."""
+    os_image: ResourceName = "batch-cos"
+    """The VMs' operating system: `batch-cos`, `batch-debian`, or an image's URL."""
+    disk_gb: Annotated[int, Field(ge=30, le=65536)] = 100
+    """The size of the boot disk, which holds the driver and the unpacked image."""
+    disk_type: ResourceName | None = None
+    """The boot disk's type. By default `pd-balanced`, or `hyperdisk-balanced` on machines that need it."""
+    install_drivers: bool = True
+    """Whether Batch installs the GPU driver. Turn it off for an OS image that has one."""
+    driver_version: Annotated[str, Field(pattern=r"^\d+(\.\d+)+$")] | None = None
+    """The NVIDIA driver to install, such as 580.65.06. By default Batch chooses."""
+    instance_template: ResourceName | None = None
+    """An instance template, which then decides the machine, its disks, its network and how it is obtained."""
+    service_account: ResourceName | None = None
+    """The VMs' account, as an email address. By default cloud.service_account, or else Compute Engine's."""
+    network: ResourceName | None = None
+    """A VPC network's name or URL. By default `default`."""
+    subnetwork: ResourceName | None = None
+    """A subnetwork's name or URL."""
+    external_ip: bool = True
+    """Whether each VM gets a public address. Without one it needs Cloud NAT or Private Google Access."""
+    options: ProcessText = ""
+    """Further flags for `docker run`."""
+    mounts: Annotated[tuple[Annotated[str, Field(pattern=r"^/[^:\x00]*:/[^\x00]*$")], ...], OneOrMany] = ()
+    """Folders of the VM for the container, as /ON/VM:/IN/CONTAINER."""
+    labels: dict[str, Annotated[str, Field(pattern=r"^[a-z0-9_-]{0,63}$")]] = Field(default_factory=dict)
+    """Further labels for the job and its VMs."""
+    log_reads_per_minute: Annotated[float, Field(ge=1)] = 30
+    """This run's share of the project's quota for reading Cloud Logging, which is 60."""
+    log_delay: Duration = 15.0
+    """How long a line may take to reach Cloud Logging. Lines are read, and a host's end is believed, after this."""
+
+    def check_against(self, spec: "Spec") -> None:
+        machines, region = spec.machines, spec.cloud.region
+        if machines.platform == "tpu":
+            raise ValueError(f"Cloud Batch has no TPUs. For {machines.name}, set target.kind to jobset, job or ray")
+        if machines.total_hosts > MAX_BATCH_HOSTS:
+            raise ValueError(f"hardware gives {machines.total_hosts} hosts, and Batch joins up to {MAX_BATCH_HOSTS}")
+        if spec.limits.total > _LONGEST_RUN_S:
+            raise ValueError("limits.total must be under 14d, after which Batch ends any task")
+        if self.zone and self.zone.rpartition("-")[0] != region:
+            raise ValueError(f"target.zone {self.zone} is not in cloud.region {region}. Change one of them")
+        if plain := [name for name, reference in spec.secrets.items() if not reference.startswith("gsm:")]:
+            raise ValueError(
+                f"secrets.{plain[0]} would be stored in the Batch job for anyone to read. "
+                "Put it in Secret Manager, and refer to it as gsm:NAME"
+            )
+        if bad := [key for key in self.labels if not re.fullmatch(_LABEL_KEY, key)]:
+            raise ValueError(
+                f"target.labels has {bad[0]!r}. A key has lower-case letters, digits, _ and -, starts with a letter, "
+                "and is not one of Google's or meshmark's own"
+            )
+        try:
+            shlex.split(self.options)
+        except ValueError:
+            raise ValueError("target.options has a quote that is not closed") from None
+        self._check_template(spec)
+
+    def _check_template(self, spec: "Spec") -> None:
+        if not self.instance_template:
+            return
+        decided = ("os_image", "disk_gb", "disk_type", "driver_version", "network", "subnetwork", "external_ip")
+        keys = [f"target.{key}" for key in decided if getattr(self, key) != BatchTarget.model_fields[key].default]
+        keys += ["hardware.capacity"] if spec.hardware.capacity != "on-demand" else []
+        if keys:
+            raise ValueError(f"target.instance_template decides what {keys[0]} would. Set it in the template instead")

@@ -1,0 +1,1 @@
+"""The target `batch`: a Cloud Batch job with one task on each VM."""

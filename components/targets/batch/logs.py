@@ -1,0 +1,214 @@
+"""A job's logs in Cloud Logging, which answers only 60 reads a minute for a whole project.
+
+Each reading process keeps to its part of the run's share. One request serves all the hosts that it is asked about.
+"""
+
+import json
+import math
+import re
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from components.targets.base import MAX_LINE_BYTES, LogLine
+from components.targets.batch.job import GREETING, Object
+from components.targets.batch.services import Logging
+
+# The number of steps that follow a large gang.
+_MOST_READERS = 32
+# A filter may have 20,000 characters.
+_TASKS_IN_A_FILTER = 100
+_LINES_AT_ONCE = 20_000
+_TASK = re.compile(r"-group0-(\d+)(?:/|$)")
+_GREETING = re.compile(rf"{GREETING}(\d+) (\S*)")
+
+
+class Position(NamedTuple):
+    """Entries are ordered by these two. As JSON, it is the cursor."""
+
+    nanoseconds: int = 0
+    insert_id: str = ""
+
+
+class Greeting(NamedTuple):
+    host: int
+    vm: str
+    at: float
+
+
+@dataclass
+class _Tail:
+    """What has been fetched of one task's log: everything after `start`."""
+
+    start: Position
+    lines: list[tuple[Position, str]] = field(default_factory=list)
+    due_at: float = 0.0  # When it may be asked for again, by the monotonic clock.
+
+    def after(self, position: Position) -> list[tuple[Position, str]]:
+        """Forgets the rest. A request fills only empty tails, so this needs no lock."""
+        self.start, unread = position, self.lines
+        if unread:
+            self.lines = unread = [line for line in unread if line[0] > position]
+        return unread
+
+
+def reading_interval(hosts: int, reads_per_minute: float) -> float:
+    """The seconds between one process's reads."""
+    return 60 / reads_per_minute * min(hosts, _MOST_READERS)
+
+
+class JobLogs:
+    """Threads may share it."""
+
+    def __init__(
+        self,
+        logging: Logging,
+        job: Object,
+        *,
+        hosts: int,
+        reads_per_minute: float,
+        delay_s: float,
+        clock: Callable[[], float] = time.monotonic,
+        sleep: Callable[[float], None] = time.sleep,
+    ) -> None:
+        self._logging, self._uid, self._delay_s = logging, job["uid"], delay_s
+        self._created = _nanoseconds(job["createTime"])
+        self._gap_s, self._interval_s = 60 / reads_per_minute, reading_interval(hosts, reads_per_minute)
+        self._clock, self._sleep = clock, sleep
+        self._lock = threading.Lock()
+        self._tails: dict[int, _Tail] = {}
+        self._own_hosts = math.ceil(hosts / _MOST_READERS)
+        self._requested_at, self._greetings_due_at = -math.inf, 0.0
+        self._last_words: dict[int, list[str]] = {}
+        self.greetings: dict[int, Greeting] = {}  # By task.
+
+    def learn_greetings(self, tasks: Iterable[int], *, urgently: bool = False) -> None:
+        """Looks for the first lines of these tasks, unless it has them or has looked a moment ago."""
+        with self._lock:
+            if set(tasks) <= self.greetings.keys() or not (urgently or self._clock() >= self._greetings_due_at):
+                return
+            for entry in self._entries(f'{self._scope("task")} AND textPayload:"{GREETING.strip()}"'):
+                if said := _GREETING.fullmatch(_text(entry)):
+                    at = _nanoseconds(entry["timestamp"]) / 1e9
+                    self.greetings.setdefault(_task_of(entry), Greeting(int(said[1]), said[2], at))
+            self._greetings_due_at = self._clock() + self._interval_s
+
+    def last_words(self, task: int | None) -> list[str]:
+        """The last errors of Batch's agent and of Docker, and any refusal, for a task that never began its program."""
+        key = -1 if task is None else task
+        with self._lock:
+            if key not in self._last_words:
+                own = f"({self._scope('task')} AND {self._of_task(task)}) OR " if task is not None else ""
+                self._pace()
+                condition = f"{own}({self._scope('agent')} AND severity>=ERROR)"
+                entries = self._logging.page(condition, newest_first=True, size=20).get("entries", ())
+                # A task's own lines say more than the agent's report that it failed.
+                told = [each for each in entries if each["logName"].endswith("task_logs")] or entries
+                self._last_words[key] = [_text(entry) for entry in reversed(told[:3])]
+            return self._last_words[key]
+
+    def hurry(self, task: int) -> None:
+        """The task has ended, so the next read must reach its last line."""
+        if tail := self._tails.get(task):
+            tail.due_at = 0.0
+
+    def read(self, task: int, cursor: str) -> tuple[list[LogLine], str]:
+        position = Position(*json.loads(cursor)) if cursor else Position(self._created)
+        tail = self._tails.get(task)
+        if tail is None or position < tail.start:
+            tail = self._tails[task] = _Tail(position)
+        while not (unread := tail.after(position)) and self._clock() >= tail.due_at:
+            # Another thread's request may bring this tail too, so there is no waiting in line.
+            if self._lock.acquire(timeout=0.02):
+                try:
+                    if not tail.lines and self._clock() >= tail.due_at:
+                        self._fetch(task)
+                finally:
+                    self._lock.release()
+        unread = unread or tail.after(position)
+        kept = [LogLine(at.nanoseconds / 1e9, text) for at, text in unread if not _GREETING.fullmatch(text)]
+        end = json.dumps(unread[-1][0]) if unread else cursor
+        return self.read(task, end) if unread and not kept else (kept, end)
+
+    def _fetch(self, first: int) -> None:
+        self._pace()  # Meanwhile, other threads ask for other hosts.
+        idle = [task for task, tail in list(self._tails.items()) if not tail.lines]
+        others = sorted(idle, key=lambda task: self._tails[task].due_at)
+        tails = {task: self._tails[task] for task in [first, *others][:_TASKS_IN_A_FILTER]}
+        wanted = " OR ".join(
+            f'({self._of_task(task)} AND timestamp>="{_rfc3339(tail.start.nanoseconds)}")'
+            for task, tail in tails.items()
+        )
+        # Entries arrive out of order, so the newest are left until those before them must have come.
+        settled = _rfc3339(round((time.time() - self._delay_s) * 1e9))
+        condition, token = f'{self._scope("task")} AND timestamp<="{settled}" AND ({wanted})', ""
+        found: dict[int, list[tuple[Position, str]]] = defaultdict(list)
+        while True:
+            page = self._logging.page(condition, token=token)
+            for entry in page.get("entries", ()):
+                position = Position(_nanoseconds(entry["timestamp"]), entry["insertId"])
+                found[_task_of(entry)].append((position, _text(entry)))
+            token = page.get("nextPageToken", "")
+            if not token or sum(map(len, found.values())) >= _LINES_AT_ONCE:
+                break
+            self._pace()
+        for task, tail in tails.items():
+            tail.lines, tail.due_at = found[task], 0.0 if token else self._clock() + self._interval_s
+
+    def _entries(self, condition: str) -> Iterator[Object]:
+        token = None
+        while token != "":
+            self._pace()
+            page = self._logging.page(condition, token=token or "")
+            yield from page.get("entries", ())
+            token = page.get("nextPageToken", "")
+
+    def _pace(self) -> None:
+        """A process that reads beyond its own hosts is ending the gang, and may take the whole run's share for that."""
+        while True:
+            gap_s = self._gap_s if len(self._tails) > self._own_hosts else self._interval_s
+            if (left := self._requested_at + gap_s - self._clock()) <= 0:
+                break
+            self._sleep(min(left, self._gap_s))
+        self._requested_at = self._clock()
+
+    def _scope(self, source: str) -> str:
+        name = f"projects/{self._logging.project}/logs/batch_{source}_logs"
+        return f'logName="{name}" AND labels.job_uid="{self._uid}" AND timestamp>="{_rfc3339(self._created)}"'
+
+    def _of_task(self, task: int) -> str:
+        return f'labels.task_id=~"-group0-{task}(/|$)"'
+
+
+def _task_of(entry: Object) -> int:
+    """-1 for a line that belongs to no task."""
+    found = _TASK.search(entry.get("labels", {}).get("task_id", ""))
+    return int(found[1]) if found else -1
+
+
+def _text(entry: Object) -> str:
+    """A logging agent may have taken a line of JSON apart."""
+    parsed = entry.get("jsonPayload")
+    text = json.dumps(_with_integers(parsed), separators=(",", ":")) if parsed else entry.get("textPayload", "")
+    return str(text).removesuffix("\n")[:MAX_LINE_BYTES]
+
+
+def _with_integers(value: object) -> object:
+    """Cloud Logging stores every number as a double."""
+    if isinstance(value, dict):
+        return {key: _with_integers(item) for key, item in value.items()}
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _nanoseconds(stamp: str) -> int:
+    whole, _, fraction = stamp.removesuffix("Z").partition(".")
+    return int(datetime.fromisoformat(f"{whole}Z").timestamp()) * 10**9 + int(fraction.ljust(9, "0"))
+
+
+def _rfc3339(nanoseconds: int) -> str:
+    whole, fraction = divmod(nanoseconds, 10**9)
+    return f"{datetime.fromtimestamp(whole, UTC):%Y-%m-%dT%H:%M:%S}.{fraction:09}Z"

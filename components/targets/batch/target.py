@@ -1,0 +1,95 @@
+"""Starting, watching and stopping gangs on Cloud Batch."""
+
+import threading
+import time
+from functools import cached_property
+
+from components.errors import UnavailableError
+from components.google.calls import DeniedError
+from components.spec.batch import BatchTarget
+from components.spec.model import Spec
+from components.targets.base import Finding, Gang, GangState, GangStatus, LogLine, LogUnreadableError
+from components.targets.batch.job import EXPIRES_AT, Object, job_body
+from components.targets.batch.logs import JobLogs, reading_interval
+from components.targets.batch.observer import FINISHED, Observer
+from components.targets.batch.readiness import check_batch
+from components.targets.batch.services import Batch, Logging
+
+_DELETING = "DELETION_IN_PROGRESS"
+_STOP_PATIENCE_S = 900.0
+# Batch takes a minute or two to learn that a spot VM is gone.
+_NOTICE_S = 120.0
+
+
+class BatchJobs:
+    def __init__(self, spec: Spec) -> None:
+        assert isinstance(spec.target, BatchTarget)
+        self._spec, self._section = spec, spec.target
+        self.settle_s = _NOTICE_S + self._section.log_delay
+        self.poll_s = min(15.0, reading_interval(spec.machines.total_hosts, self._section.log_reads_per_minute))
+        self._watched: dict[str, tuple[Observer, JobLogs]] = {}
+        self._lock = threading.Lock()
+
+    def manifests(self, gang: Gang) -> list[Object]:
+        return [job_body(self._spec, self._section, gang)]
+
+    def check(self, gang: Gang) -> list[Finding]:
+        return check_batch(self._spec, self._section)
+
+    def start(self, gang: Gang) -> None:
+        self._batch.create(gang.name, self.manifests(gang)[0])
+
+    def observe(self, gang: Gang) -> GangStatus:
+        # The job comes first, so that its tasks are no older than a state that says that they have all ended.
+        job = self._batch.job(gang.name)
+        if job is None or job["status"]["state"] == _DELETING:
+            return GangStatus(state=GangState.ABSENT)
+        if gang.name not in self._watched:
+            self._watched[gang.name] = self._watch(gang, job)
+        return self._watched[gang.name][0].status(job, self._batch.tasks(gang.name))
+
+    def read_log(self, gang: Gang, host: int, cursor: str) -> tuple[list[LogLine], str]:
+        with self._lock:
+            if gang.name not in self._watched:
+                self.observe(gang)
+        observer, logs = self._watched.get(gang.name, (None, None))
+        task = observer.task_of(host) if observer else None
+        try:
+            return ([], cursor) if logs is None or task is None else logs.read(task, cursor)
+        except DeniedError:
+            raise
+        except UnavailableError as error:
+            raise LogUnreadableError(str(error)) from None
+
+    def stop(self, gang: Gang) -> None:
+        began = time.monotonic()
+        while job := self._batch.job(gang.name):
+            state, waited = job["status"]["state"], time.monotonic() - began
+            if state != _DELETING:
+                self._batch.delete(gang.name)
+            if state in FINISHED:
+                return  # Batch has let the VMs go already.
+            if waited > _STOP_PATIENCE_S:
+                raise UnavailableError(
+                    f"Batch job {gang.name} is still there {waited:.0f} s after it was deleted, and may hold VMs. "
+                    f"Run `gcloud batch jobs describe {gang.name} --location {self._spec.cloud.region}`."
+                )
+            time.sleep(min(5.0, 0.1 + waited / 10))
+
+    def remove_expired(self, now: float) -> list[str]:
+        names = []
+        for job in self._batch.own_jobs():
+            expiry = job["labels"].get(EXPIRES_AT, "")
+            if expiry.isdecimal() and int(expiry) <= now and job["status"]["state"] != _DELETING:
+                names.append(job["name"].rpartition("/")[2])
+                self._batch.delete(names[-1])
+        return names
+
+    def _watch(self, gang: Gang, job: Object) -> tuple[Observer, JobLogs]:
+        share, delay_s = self._section.log_reads_per_minute, self._section.log_delay
+        logs = JobLogs(Logging(self._spec), job, hosts=gang.hosts, reads_per_minute=share, delay_s=delay_s)
+        return Observer(logs, gang.hosts, delay_s=delay_s, queues=self._spec.hardware.capacity == "flex-start"), logs
+
+    @cached_property
+    def _batch(self) -> Batch:
+        return Batch(self._spec)

@@ -1,0 +1,133 @@
+"""What a Ray cluster's dashboard says about a gang, however the dashboard is reached."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from components.errors import UnavailableError
+from components.retry import TRANSIENT_STATUSES, with_retries
+from components.targets.base import Gang, HostState, HostStatus, LogLine, LogUnreadableError, Trouble
+from components.targets.ray.driver import END_OF_PART, log_file, status_file
+
+FINISHED = ("SUCCEEDED", "FAILED", "STOPPED")
+
+# Ray answers these with 500, although asking again will not help.
+_NO_SUCH_FILE = "file is not found"
+_TAKEN = "already exists"
+# Until the dashboard has answered once, an error more likely means a wrong address than an outage.
+_FIRST_PATIENCE_S = 5.0
+_PATIENCE_S = 60.0
+
+# From method, path, query and body to the reply's body. Raises RayError for anything but success.
+Transport = Callable[[str, str, Mapping[str, str], bytes | None], bytes]
+
+
+class RayError(UnavailableError):
+    def __init__(self, message: str, status: int = 0, words: str = "") -> None:
+        super().__init__(message)
+        self.status = status  # 0 if there was no reply.
+        self.is_missing = status == 404 or _NO_SUCH_FILE in words
+        self.is_taken = _TAKEN in words
+        self.transient = status in (0, *TRANSIENT_STATUSES) and not (self.is_missing or self.is_taken)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    submitted_at: float
+    placed_at: float  # 0 while the job waits for its nodes.
+    is_over: bool
+    hosts: list[HostStatus]
+
+
+class Dashboard:
+    def __init__(self, transport: Transport, *, known_to_answer: bool = False) -> None:
+        self._transport, self._answered = transport, known_to_answer
+        self._driver_nodes: dict[str, str] = {}
+
+    def call(self, method: str, path: str, body: bytes | None = None, **query: str) -> bytes | None:
+        """None if there is no such thing."""
+        try:
+            reply = with_retries(
+                lambda: self._transport(method, path, query, body),
+                transient=lambda error: isinstance(error, RayError) and error.transient,
+                patience_s=_PATIENCE_S if self._answered else _FIRST_PATIENCE_S,
+            )
+        except RayError as error:
+            if not error.is_missing:
+                raise
+            reply = None
+        self._answered = True
+        return reply
+
+    def get(self, path: str, **query: str) -> Any:
+        reply = self.call("GET", path, **query)
+        try:
+            return None if reply is None else json.loads(reply)
+        except ValueError:
+            raise UnavailableError(f"The reply to {path} is not Ray's. Check target.address.") from None
+
+    def job(self, name: str) -> dict[str, Any] | None:
+        job: dict[str, Any] | None = self.get(f"/api/jobs/{name}")
+        self._driver_nodes[name] = (job or {}).get("driver_node_id") or ""
+        return job
+
+    def report(self, gang: Gang) -> Report | None:
+        # The job comes first: a driver writes its last status, and then ends.
+        if (job := self.job(gang.name)) is None:
+            return None
+        text = self._file(gang, status_file(gang.name))
+        status = json.loads(text) if text else {"placed_at": 0.0, "hosts": []}
+        waiting = HostStatus(state=HostState.STARTING, detail="Ray is setting up its runtime environment")
+        hosts = [_host_status(entry) for entry in status["hosts"]] or [waiting] * gang.hosts
+        if is_over := job["status"] in FINISHED:
+            hosts = [host if host.state is HostState.ENDED else _orphaned(host, job, ran=bool(text)) for host in hosts]
+        submitted_at = (job.get("start_time") or 0) / 1000
+        return Report(submitted_at=submitted_at, placed_at=status["placed_at"], is_over=is_over, hosts=hosts)
+
+    def read_log(self, gang: Gang, host: int, cursor: str) -> tuple[list[LogLine], str]:
+        try:
+            return self._read_log(gang, host, cursor)
+        except RayError as error:
+            raise LogUnreadableError(str(error)) if error.transient else error from None
+
+    def _read_log(self, gang: Gang, host: int, cursor: str) -> tuple[list[LogLine], str]:
+        node, part, offset = json.loads(cursor) if cursor else ("", 0, 0)
+        if not self._driver_nodes.get(gang.name) or (node and node != self._driver_nodes[gang.name]):
+            self.job(gang.name)
+        if node != self._driver_nodes[gang.name]:  # A queue that admits the gang again gives it a new head.
+            node, part, offset = self._driver_nodes[gang.name], 0, 0
+        while data := self._file(gang, log_file(gang.name, host, part)):
+            rows = data[offset:].split(b"\n")[:-1]
+            offset = data.rfind(b"\n") + 1
+            if is_full := bool(rows) and rows[-1] + b"\n" == END_OF_PART:
+                rows, part, offset = rows[:-1], part + 1, 0
+            if rows:
+                stamped = (row.decode(errors="replace").partition(" ") for row in rows)
+                return [LogLine(float(stamp), text) for stamp, _, text in stamped], json.dumps([node, part, offset])
+            if not is_full:
+                break
+        return [], cursor
+
+    def _file(self, gang: Gang, name: str) -> bytes | None:
+        node = self._driver_nodes.get(gang.name)
+        return self.call("GET", "/api/v0/logs/file", node_id=node, filename=name, lines="-1") if node else None
+
+
+def _host_status(entry: dict[str, Any]) -> HostStatus:
+    return HostStatus(
+        state=HostState(entry["state"]),
+        trouble=Trouble(entry["trouble"]) if "trouble" in entry else None,
+        **{key: entry[key] for key in ("exit_code", "detail", "where", "started_at", "ended_at") if key in entry},
+    )
+
+
+def _orphaned(host: HostStatus, job: dict[str, Any], *, ran: bool) -> HostStatus:
+    """A host whose driver has ended without saying what became of it."""
+    said = [line.strip() for line in (job.get("message") or "").splitlines() if line.strip()]
+    detail = f"its Ray job {'failed' if job['status'] == 'FAILED' else 'was stopped'}"
+    detail += f": {' '.join(said[-3:])[-600:]}" if said and job["status"] == "FAILED" else ""
+    hopeless = job["status"] == "FAILED" and (not ran or "RuntimeEnvSetupError" in job.get("message", ""))
+    trouble = Trouble.CANNOT_START if hopeless else Trouble.LOST
+    ended_at = (job.get("end_time") or 0) / 1000 or None
+    return replace(host, state=HostState.ENDED, trouble=trouble, detail=detail, ended_at=ended_at)

@@ -1,0 +1,228 @@
+"""The Ray job: reserves all hosts at once, starts the program on each, and writes down what they say and do.
+
+It writes into Ray's log folder on its own node, which the dashboard serves, so a host's log outlives the host's node.
+"""
+
+import base64
+import json
+import os
+import signal
+import time
+import zlib
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from components.targets.ray.host import Host
+from components.targets.ray.ranks import arrange
+
+ORDERS_VARIABLE = "MESHMARK_RAY_ORDERS"
+SECRETS_VARIABLE = "MESHMARK_RAY_SECRETS"
+# The dashboard serves only whole files, so a log is a row of small ones. Each but the last ends with this line.
+END_OF_PART = b"-\n"
+SLICE_LABEL = "ray.io/tpu-slice-name"
+
+_PART_BYTES = 1 << 15
+_TICK_S = 0.2
+_GRACE_S = 1.0
+# After one host fails, the others get this long to save and exit. Supervision is usually much sooner.
+_SURVIVORS_S = 120.0
+_RECONSIDER_S = 30.0
+
+
+def status_file(gang: str) -> str:
+    return f"meshmark/{gang}/status.json"
+
+
+def log_file(gang: str, host: int, part: int) -> str:
+    """Lines of `TIME TEXT`."""
+    return f"meshmark/{gang}/{host}.{part}.txt"
+
+
+class _Member:
+    """The driver's side of one host."""
+
+    def __init__(self, actor: Any, where: str, root: Path, gang: str, number: int) -> None:
+        self.actor, self.status = actor, {"state": "starting", "where": where}
+        self.call: Any = None
+        self.received = 0
+        self._root, self._gang, self._number, self._part = root, gang, number, 0
+
+    @property
+    def ended(self) -> bool:
+        return self.status["state"] == "ended"
+
+    def keep(self, lines: list[bytes]) -> None:
+        self.received += len(lines)
+        with (self._root / log_file(self._gang, self._number, self._part)).open("ab") as file:
+            file.write(b"".join(lines))
+            if file.tell() > _PART_BYTES:
+                file.write(END_OF_PART)
+                self._part += 1
+
+
+class _Driver:
+    def __init__(self, ray: Any, orders: dict[str, Any]) -> None:
+        self._ray, self._orders = ray, orders
+        self._root = Path(ray._private.worker._global_node.get_logs_dir_path())
+        self._members: list[_Member] = []
+        self._placed_at = self._failed_at = 0.0
+        self._written = ""
+        self._ending: dict[str, Any] = {}  # What to say of the hosts that the driver ends, once it does.
+        self._ending_at = 0.0
+
+    def run(self) -> bool:
+        signal.signal(signal.SIGTERM, lambda *_: self._end("lost", "its Ray job was stopped"))
+        folder = (self._root / status_file(self._orders["name"])).parent
+        folder.mkdir(parents=True, exist_ok=True)
+        self._write_status()
+        if (group := self._reserve()) is None:
+            print(f"No hosts were started: {self._ending['detail']}.")
+            return False
+        self._placed_at = time.time()
+        self._write_status()
+        self._start(group)
+        while not all(member.ended for member in self._members):
+            self._enforce()
+            busy = self._collect()
+            self._write_status()
+            time.sleep(0 if busy else _TICK_S)
+        return bool(self._members) and all(member.status.get("exit_code") == 0 for member in self._members)
+
+    def _reserve(self) -> Any:
+        """One node for each host, all or none. TPU hosts must also make up whole slices."""
+        util, hosts, size = self._ray.util, self._orders["hosts"], self._orders["hosts"] // self._orders["slices"]
+        sliced = "TPU" in self._orders["bundle"] and size > 1
+        while not self._ending:
+            names = self._free_slices(size)[: hosts // size] if sliced else []
+            selectors = [{SLICE_LABEL: name} for name in names for _ in range(size)]
+            options = {"bundle_label_selector": selectors} if len(selectors) == hosts else {}
+            group = util.placement_group([self._orders["bundle"]] * hosts, "STRICT_SPREAD", **options)
+            asked_at = time.monotonic()
+            while not self._ending and not (sliced and time.monotonic() - asked_at > _RECONSIDER_S):
+                self._enforce()
+                if group.wait(1):
+                    if not self._ending and (not sliced or self._is_whole(group, size)):
+                        return group
+                    break
+            util.remove_placement_group(group)
+            time.sleep(0 if self._ending else 2)
+        return None
+
+    def _slice_names(self) -> dict[str, str]:
+        nodes = (node for node in self._ray.nodes() if node["Alive"] and SLICE_LABEL in node["Labels"])
+        return {node["NodeID"]: node["Labels"][SLICE_LABEL] for node in nodes}
+
+    def _free_slices(self, size: int) -> list[str]:
+        names, free = self._slice_names(), self._ray._private.state.available_resources_per_node()
+        idle = Counter(name for node, name in names.items() if free.get(node, {}).get("TPU", 0) >= self._chips)
+        return sorted(name for name, count in Counter(names.values()).items() if count == idle[name] == size)
+
+    def _is_whole(self, group: Any, size: int) -> bool:
+        names = self._slice_names()
+        taken = self._ray.util.placement_group_table(group)["bundles_to_node_id"].values()
+        sizes, used = Counter(names.values()), Counter(names[node] for node in taken if node in names)
+        return all(count == sizes[name] == size for name, count in used.items())
+
+    @property
+    def _chips(self) -> float:
+        return float(self._orders["bundle"]["TPU"])
+
+    def _start(self, group: Any) -> None:
+        from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+        orders, rest = self._orders, dict(self._orders["bundle"])
+        template = self._ray.remote(
+            num_cpus=rest.pop("CPU", 0), num_gpus=rest.pop("GPU", 0), memory=rest.pop("memory", None), resources=rest
+        )(Host)
+        actors = [
+            template.options(
+                scheduling_strategy=PlacementGroupSchedulingStrategy(group, index),
+                runtime_env={"env_vars": {"RAY_worker_niceness": "0"}},
+            ).remote()
+            for index in range(orders["hosts"])
+        ]
+        calls = [actor.describe.remote() for actor in actors]
+        while not self._ending and self._ray.wait(calls, num_returns=len(calls), timeout=_TICK_S)[1]:
+            self._enforce()
+        if self._ending:
+            return
+        nodes = [{**node, "actor": actor} for node, actor in zip(self._ray.get(calls), actors, strict=True)]
+        arranged = arrange(nodes, slices=orders["slices"], on_tpus="TPU" in orders["bundle"])
+        for number, (node, variables) in enumerate(arranged):
+            member = _Member(node["actor"], node["where"], self._root, orders["name"], number)
+            member.call = member.actor.start.remote(orders, variables)
+            self._members.append(member)
+
+    def _collect(self) -> bool:
+        """Takes in the answers that have come, and says whether a host has more to tell."""
+        live = [member for member in self._members if not member.ended]
+        for member in live:
+            member.call = member.call or member.actor.poll.remote(member.received)
+        ready = set(self._ray.wait([member.call for member in live], num_returns=len(live), timeout=_TICK_S)[0])
+        before = sum(member.received for member in live)
+        for member in live:
+            if member.call in ready:
+                self._hear(member)
+            overdue = self._ending and time.monotonic() - self._ending_at > 30 * _GRACE_S
+            if overdue and not member.ended:
+                member.status.update(self._ending, state="ended", ended_at=time.time())
+        return sum(member.received for member in live) - before > 1000
+
+    def _hear(self, member: _Member) -> None:
+        errors, call, member.call = self._ray.exceptions, member.call, None
+        try:
+            lines, status = self._ray.get(call) or ([], {})
+        except errors.ActorUnavailableError:
+            return  # Ray does not know yet whether the node is dead.
+        except errors.RayError as error:
+            trouble = "preempted" if getattr(error, "preempted", False) else "lost"
+            trouble = "out-of-memory" if isinstance(error, errors.OutOfMemoryError) else trouble
+            said = str(error).strip().splitlines()
+            detail = said[0] if trouble == "out-of-memory" else said[-1]
+            lines, status = [], {"state": "ended", "ended_at": time.time(), "trouble": trouble, "detail": detail[:400]}
+        if lines:
+            member.keep(lines)
+        member.status.update(status)
+        if member.ended and status["ended_at"] > self._ending.get("after", float("inf")):
+            member.status.update(self._ending)
+        if member.ended and member.status.get("exit_code") != 0:
+            self._failed_at = self._failed_at or time.time()
+
+    def _enforce(self) -> None:
+        if time.time() > self._orders["expires_at"]:
+            self._end("lost", "it reached its deadline")
+        elif self._failed_at and time.time() - self._failed_at > _SURVIVORS_S:
+            self._end("stopped", "the driver stopped it because another host had failed")
+        if self._ending:
+            late = time.monotonic() - self._ending_at > _GRACE_S
+            for member in self._members:
+                if not member.ended:
+                    member.actor.send_signal.remote(signal.SIGKILL if late else signal.SIGTERM)
+
+    def _end(self, trouble: str, detail: str) -> None:
+        if not self._ending:
+            self._ending_at = time.monotonic()
+            self._ending = {"trouble": trouble, "detail": detail, "after": time.time()}
+
+    def _write_status(self) -> None:
+        hosts = [member.status for member in self._members]
+        text = json.dumps({"format": 1, "placed_at": self._placed_at, "hosts": hosts})
+        if text != self._written:
+            path = self._root / status_file(self._orders["name"])
+            path.with_suffix(".new").write_text(text)
+            path.with_suffix(".new").replace(path)
+            self._written = text
+
+
+def _unpack(variable: str) -> Any:
+    return json.loads(zlib.decompress(base64.b64decode(os.environ[variable]))) if variable in os.environ else {}
+
+
+def main() -> int:
+    import ray
+
+    orders = _unpack(ORDERS_VARIABLE)
+    orders["env"].update(_unpack(SECRETS_VARIABLE))
+    ray.init(log_to_driver=False)
+    return 0 if _Driver(ray, orders).run() else 1

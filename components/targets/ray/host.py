@@ -1,0 +1,103 @@
+"""The Ray actor that runs one host's program, and keeps its output until the driver has it."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from typing import Any
+
+_SLICE_LABELS = {"TPU_NAME": "ray.io/tpu-slice-name", "TPU_WORKER_ID": "ray.io/tpu-worker-id"}
+_MOST_LINES_KEPT = 20_000
+_MOST_BYTES_SENT = 1 << 20
+# However the actor dies, its end of this pipe closes. The guard is not its child, since Ray kills those first.
+_GUARD = 'exec 3<&0; (read -r _ <&3; kill -9 "-$0") &'
+
+
+class Host:
+    def __init__(self) -> None:
+        self._lines: list[bytes] = []
+        self._first_line = 0  # The number of the oldest line that is kept.
+        self._status: dict[str, Any] = {"state": "starting"}
+        self._process: Any = None
+
+    def describe(self) -> dict[str, Any]:
+        import ray
+
+        context = ray.get_runtime_context()
+        labels = context.get_node_labels()
+        env = {name: labels[label] for name, label in _SLICE_LABELS.items() if label in labels}
+        env.update((name, value) for name, value in os.environ.items() if name.startswith(("TPU_", "MEGASCALE_")))
+        ip, pod = ray.util.get_node_ip_address(), os.environ.get("MESHMARK_RAY_POD")
+        with socket.socket(socket.AF_INET6 if ":" in ip else socket.AF_INET) as probe:
+            probe.bind(("", 0))
+            port = probe.getsockname()[1]
+        where = f"pod {pod}" if pod else f"node {context.get_node_id()[:8]} at {ip}"
+        return {"id": context.get_node_id(), "ip": ip, "port": port, "where": where, "env": env}
+
+    def start(self, orders: dict[str, Any], variables: dict[str, str]) -> None:
+        argv = [sys.executable, *orders["argv"][1:]] if orders["in_rays_python"] else orders["argv"]
+        # Ray sets OMP_NUM_THREADS to the actor's CPUs, but the program has the whole node.
+        env = {key: value for key, value in os.environ.items() if not key.startswith(("MESHMARK_RAY_", "OMP_NUM_T"))}
+        if orders["in_rays_python"] and "PYTHONPATH" in env and "PYTHONPATH" in orders["env"]:
+            variables = {"PYTHONPATH": f"{env['PYTHONPATH']}:{orders['env']['PYTHONPATH']}", **variables}
+        try:
+            self._process = subprocess.Popen(
+                argv,
+                env={**env, **orders["env"], **variables},
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+                preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, ()),  # Ray blocks SIGINT.
+            )
+        except OSError as error:
+            detail = f"cannot run {argv[0]}: {error.strerror}"
+            self._status = {"state": "ended", "ended_at": time.time(), "trouble": "cannot-start", "detail": detail}
+            return
+        guard = ["/bin/sh", "-c", _GUARD, str(self._process.pid)]
+        self._guard = subprocess.Popen(guard, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True)
+        self._guard.wait()
+        self._status = {"state": "running", "started_at": time.time()}
+        threading.Thread(target=self._attend, args=(orders["longest_line"],), daemon=True).start()
+
+    def poll(self, received: int) -> tuple[list[bytes], dict[str, Any]]:
+        """Lines after the first `received`, so a call may be repeated. The end is told only with the last of them."""
+        status = self._status
+        del self._lines[: received - self._first_line]
+        self._first_line = received
+        lines, size = [], 0
+        for line in self._lines[:]:
+            if size > _MOST_BYTES_SENT:
+                return lines, {"state": "running"}
+            lines.append(line)
+            size += len(line)
+        return lines, status
+
+    def send_signal(self, number: int) -> None:
+        if self._process and self._status["state"] == "running":
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, number)
+
+    def _attend(self, longest: int) -> None:
+        reader = threading.Thread(target=self._read, args=(longest,), daemon=True)
+        reader.start()
+        code = self._process.wait()
+        ending = {"state": "ended", "ended_at": time.time(), "exit_code": 128 - code if code < 0 else code}
+        assert self._guard.stdin
+        self._guard.stdin.close()  # As in a container, what the program started ends with it.
+        reader.join(10)  # Bounded, since a child that left the group may hold the pipe for ever.
+        self._status = {**self._status, **ending}
+
+    def _read(self, longest: int) -> None:
+        cutting = False
+        while part := self._process.stdout.readline(longest):
+            if not cutting:
+                self._lines.append(b"%.6f %s\n" % (time.time(), part.removesuffix(b"\n")))
+            # The rest of an overlong line is dropped, unless it is a progress bar that redraws itself.
+            cutting = not part.endswith(b"\n") and b"\r" not in part
+            while len(self._lines) > _MOST_LINES_KEPT:
+                time.sleep(0.02)

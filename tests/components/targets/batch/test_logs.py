@@ -1,0 +1,80 @@
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from components.spec.load import load_spec
+from components.targets.batch.logs import JobLogs
+from components.targets.batch.services import Logging
+from tests.standins.batch import ON_BATCH, PROJECT
+from tests.standins.cloud_logging import stamp
+
+JOB = {"name": f"projects/{PROJECT}/locations/l/jobs/j", "uid": "j-1", "createTime": stamp(time.time() - 3600)}
+
+
+def open_logs(hosts, *, reads_per_minute=30, delay_s=0, **options):
+    logging = Logging(load_spec("hello", ON_BATCH, site=""))
+    return JobLogs(logging, JOB, hosts=hosts, reads_per_minute=reads_per_minute, delay_s=delay_s, **options)
+
+
+class Clock:
+    now = 0.0
+
+    def sleep(self, seconds):
+        self.now += seconds
+
+
+def drain(logs, task, cursor=""):
+    texts = []
+    while True:
+        lines, cursor = logs.read(task, cursor)
+        if not lines:
+            return texts, cursor
+        texts += [line.text for line in lines]
+
+
+@pytest.mark.parametrize("hosts", [1, 2, 32, 500])
+def test_all_the_steps_together_keep_to_the_runs_share_of_the_quota(batch, hosts):
+    steps, clock = min(hosts, 32), Clock()
+    own = range(-(-hosts // 32))
+    logs = open_logs(hosts, clock=lambda: clock.now, sleep=clock.sleep)
+    cursors, heard, written = dict.fromkeys(own, ""), {task: [] for task in own}, []
+    for look in range(12):
+        written.append(f"line {look}")
+        for task in own:
+            batch.logging.write(JOB, task, written[-1])
+        logs.learn_greetings([hosts])  # One host never starts, so this goes on too.
+        for task in own:
+            texts, cursors[task] = drain(logs, task, cursors[task])
+            heard[task] += texts
+        clock.sleep(5)
+
+    assert (len(batch.logging.calls) - 1) * steps <= 30 * clock.now / 60
+    assert all(lines and lines == written[: len(lines)] for lines in heard.values())
+
+
+def test_hosts_that_are_asked_about_together_share_requests(batch):
+    for task in range(64):
+        batch.logging.write(JOB, task, f"from {task}")
+    logs = open_logs(64, reads_per_minute=300)
+    logs._interval_s = 600  # Nothing falls due again, however slow this machine is.
+
+    with ThreadPoolExecutor(16) as threads:
+        heard = list(threads.map(lambda task: drain(logs, task)[0], range(64)))
+
+    assert heard == [[f"from {task}"] for task in range(64)]
+    assert len(batch.logging.calls) <= 16
+
+
+def test_a_line_that_arrives_late_and_lines_of_one_instant_are_each_read_once(batch):
+    now, logs = time.time(), open_logs(1, reads_per_minute=1e6, delay_s=600)
+    for text, age_s in [("a", 900), ("b", 900), ("d", 10)]:
+        batch.logging.write(JOB, 0, text, at=now - age_s)
+    batch.logging.fail("list", 429)
+    first, cursor = drain(logs, 0)
+    batch.logging.write(JOB, 0, "b2", at=now - 900)
+    batch.logging.write(JOB, 0, "c", at=now - 20)
+
+    assert first == ["a", "b"]
+    assert drain(open_logs(1, reads_per_minute=1e6), 0, cursor)[0] == ["b2", "c", "d"]
+    assert drain(logs, 0)[0] == ["a", "b", "b2"]

@@ -1,0 +1,123 @@
+import pytest
+
+from components.errors import UnavailableError
+from components.targets.base import GangState, HostState, Trouble
+from tests.cluster.objects import eventually, read_on, when_all
+from tests.components.targets.gangs import gang_of
+from tests.standins.batch import ON_BATCH
+
+EXHAUSTED = "Batch Error: code - CODE_GCE_ZONE_RESOURCE_POOL_EXHAUSTED, description - no T4 in the zone"
+
+
+@pytest.fixture
+def launch(batch):
+    """A job whose course the test decides. `greeted` lists, for each of the first tasks, the host that it became."""
+
+    def start(*overrides, greeted=None):
+        batch.on_create = lambda name: None
+        reopen, gang = gang_of("batch-t4-torch", *ON_BATCH, "hardware.hosts=2", *overrides)
+        (target := reopen()).start(gang)
+        if greeted is not None:
+            batch.assign(gang.name)
+            for task, host in enumerate(greeted):
+                batch.logging.write(batch.jobs[gang.name], task, f"meshmark-host {host} vm-{host}")
+        return target, gang
+
+    return start
+
+
+@pytest.mark.parametrize(
+    ("code", "trouble", "exit_code", "words"),
+    [
+        (50001, Trouble.PREEMPTED, None, "spot VM"),
+        (50002, Trouble.LOST, None, "stopped reporting"),
+        (50003, Trouble.LOST, None, "rebooted"),
+        (50005, Trouble.LOST, None, "deadline"),
+        (137, None, 137, ""),
+    ],
+)
+def test_a_tasks_exit_code_goes_to_the_host_that_it_ran(batch, launch, code, trouble, exit_code, words):
+    target, gang = launch(greeted=[1, 0])
+    batch.end_task(gang.name, 0, code)
+    batch.move(gang.name, "FAILED")
+
+    peer, host = when_all(HostState.ENDED, target, gang).hosts
+
+    assert (host.trouble, host.exit_code, host.where) == (trouble, exit_code, "task 0 on vm-1")
+    assert words in host.detail
+    assert peer.trouble is Trouble.STOPPED
+
+
+@pytest.mark.parametrize(
+    ("source", "line", "words"),
+    [
+        ("agent", "failed to install GPU driver: exit status 1", "the GPU driver did not install"),
+        ("agent", "E: Unable to install docker-ce: conflicting packages", "Docker did not install"),
+        ("task", "docker: Error response from daemon: manifest unknown", "the image cannot be pulled"),
+        ("task", "failed to register layer: write /usr/lib/nvidia: no space left on device", "Raise target.disk_gb"),
+        ("task", "something new", "Batch says: something new"),
+    ],
+)
+def test_a_task_that_fails_before_its_program_gets_a_plain_reason(batch, launch, source, line, words):
+    target, gang = launch(greeted=[1])
+    batch.logging.write(batch.jobs[gang.name], 1, line, source=source, severity="ERROR")
+    batch.end_task(gang.name, 1, 125)
+
+    failed, other = eventually(lambda: target.observe(gang).hosts, lambda hosts: hosts[0].trouble)
+
+    assert (failed.trouble, other.state) == (Trouble.CANNOT_START, HostState.RUNNING)
+    assert words in failed.detail
+    assert line in failed.detail
+
+
+def test_a_host_is_starting_until_its_container_speaks(launch):
+    target, gang = launch(greeted=[1])
+    assert [host.state for host in target.observe(gang).hosts] == [HostState.STARTING, HostState.RUNNING]
+
+
+def test_a_stock_out_is_waited_for_and_says_nothing_about_the_code(batch, launch):
+    target, gang = launch()
+    batch.move(gang.name, "SCHEDULED", EXHAUSTED)
+    status = target.observe(gang)
+    assert (status.state, status.hosts[0].state, status.hosts[0].detail) == (GangState.ADMITTED, "pending", EXHAUSTED)
+
+    batch.move(gang.name, "FAILED")
+    with pytest.raises(UnavailableError, match="no T4 in the zone"):
+        target.observe(gang)
+
+
+def test_a_quota_of_0_that_only_batch_can_see_is_not_waited_for(batch, launch):
+    target, gang = launch()
+    batch.move(gang.name, "SCHEDULED", "Quota 'GPUS_PER_GPU_FAMILY' exceeded.  Limit: 8.0 in region us-central1.")
+    assert target.observe(gang).hosts[0].state is HostState.PENDING
+
+    batch.move(gang.name, "SCHEDULED", "Quota 'GPUS_PER_GPU_FAMILY' exceeded.  Limit: 0.0 in region us-central1.")
+    with pytest.raises(UnavailableError, match="GPUS_PER_GPU_FAMILY"):
+        target.observe(gang)
+
+
+def test_waiting_for_flex_start_is_queueing(batch, launch):
+    target, gang = launch("hardware.capacity=flex-start")
+    queued = target.observe(gang)
+    batch.assign(gang.name)
+    admitted = target.observe(gang)
+    assert (queued.state, admitted.state) == (GangState.QUEUED, GangState.ADMITTED)
+    assert admitted.since > queued.since
+
+
+def test_a_job_that_someone_cancels_has_lost_its_hosts(batch, launch):
+    target, gang = launch(greeted=[0, 1])
+    batch.move(gang.name, "CANCELLED")
+    assert {host.trouble for host in when_all(HostState.ENDED, target, gang).hosts} == {Trouble.LOST}
+
+
+def test_a_host_ends_only_when_its_last_line_can_be_read(batch, launch):
+    target, gang = launch("target.log_delay=1s", greeted=[0, 1])
+    target.observe(gang)
+    assert read_on(target, gang, 0)[0] == []
+    batch.logging.write(batch.jobs[gang.name], 0, {"step": 3.0, "step_time_s": 1.5})
+    batch.end_task(gang.name, 0, 0)
+
+    eventually(lambda: target.observe(gang).hosts[0].state is HostState.ENDED)
+
+    assert read_on(target, gang, 0)[0] == ['{"step":3,"step_time_s":1.5}']

@@ -1,0 +1,90 @@
+"""Cloud Logging's entries.list, with as much of its query language as meshmark uses."""
+
+import operator
+import re
+import time
+from datetime import UTC, datetime
+
+from tests.standins.discovery import GoogleStandIn, Violation
+
+_TOKEN = re.compile(r'\s*(?:(AND|OR|\(|\))|([\w.]+)(=~|>=|<=|=|:)("[^"\\]*"|[A-Z]+))')
+_SEVERITIES = ["DEFAULT", "DEBUG", "INFO", "NOTICE", "WARNING", "ERROR", "CRITICAL"]
+_OPERATORS = {
+    "=": operator.eq,
+    ">=": operator.ge,
+    "<=": operator.le,
+    ":": lambda text, part: part.lower() in text.lower(),
+    "=~": lambda text, pattern: re.search(pattern, text),
+}
+
+
+def stamp(at=None):
+    """Of fixed width, so that these sort as text."""
+    return f"{datetime.fromtimestamp(at or time.time(), UTC):%Y-%m-%dT%H:%M:%S.%f}000Z"
+
+
+class CloudLogging(GoogleStandIn):
+    api = "logging.v2"
+
+    def __init__(self):
+        super().__init__()
+        self.entries = []
+
+    def write(self, job, task, text, *, at=None, source="task", severity="INFO"):
+        with self.lock:
+            self.entries.append(
+                {
+                    "logName": f"projects/{job['name'].split('/')[1]}/logs/batch_{source}_logs",
+                    "labels": {"job_uid": job["uid"], "task_id": f"task/{job['uid']}-group0-{task}/0/0"},
+                    "timestamp": stamp(at),
+                    "insertId": f"{len(self.entries):08}",
+                    "severity": severity,
+                    "textPayload" if isinstance(text, str) else "jsonPayload": text,
+                }
+            )
+
+    def entries_list(self, call):
+        body = call.body
+        if len(body["filter"]) > 20_000 or body["orderBy"] not in ("timestamp asc", "timestamp desc"):
+            raise Violation("The filter is too long, or the order is unknown")
+        found = filter(_parse(body["filter"]), self.entries)
+        ordered = sorted(found, key=lambda x: (x["timestamp"], x["insertId"]), reverse=body["orderBy"].endswith("desc"))
+        first = int(body.get("pageToken", 0))
+        last = first + min(body["pageSize"], 1000)
+        reply = {"entries": ordered[first:last], "nextPageToken": last < len(ordered) and str(last)}
+        return {key: value for key, value in reply.items() if value}
+
+
+def _parse(text):
+    if _TOKEN.sub("", text):
+        raise Violation(f"Cannot parse the filter {text}")
+    tokens = [match[1] or match.groups()[1:] for match in _TOKEN.finditer(text)]
+
+    def joined(word, combine, part):
+        parts = [part()]
+        while tokens[:1] == [word]:
+            del tokens[0]
+            parts.append(part())
+        return parts[0] if len(parts) == 1 else lambda entry: combine(each(entry) for each in parts)
+
+    def expression():  # Unlike in most languages, OR binds more tightly than AND.
+        return joined("AND", all, lambda: joined("OR", any, term))
+
+    def term():
+        if (token := tokens.pop(0)) != "(":
+            return _comparison(*token)
+        inner = expression()
+        assert tokens.pop(0) == ")"
+        return inner
+
+    matches = expression()
+    assert not tokens
+    return matches
+
+
+def _comparison(field, sign, value):
+    key, _, label = field.partition(".")
+    order, value = _SEVERITIES.index if field == "severity" else str, value.strip('"')
+    return lambda entry: _OPERATORS[sign](
+        order(entry[key].get(label, "") if label else entry.get(key, "")), order(value)
+    )
