@@ -135,7 +135,7 @@ def test_trouble_is_named(launch, namespace, overrides, options, trouble, words)
 
 
 def test_a_running_host_ends_at_the_expiry_with_no_one_watching(launch):
-    target, gang, _ = launch(WAIT, hosts=1, expires_at=time.time() + 15)
+    target, gang, _ = launch(WAIT, hosts=1, expires_at=time.time() + 20)
     (host,) = when_all(HostState.ENDED, target, gang).hosts
     assert (host.exit_code, host.trouble) == (143, None)
     assert host.ended_at >= int(gang.expires_at)

@@ -113,8 +113,8 @@ def _amount_findings(queue: Object, flavors: list[Object], resource: str, wanted
     used = {flavor["name"]: quantity(_entry(flavor, resource).get("total", 0)) for flavor in usage}
     needs = f"The gang needs {amount(resource, wanted)}, and ClusterQueue {name} has"
     if wanted <= max(nominal.values()):
-        free = max(most - used.get(flavor, 0) for flavor, most in nominal.items())
-        message = f"{needs} {amount(resource, max(free, 0))} free. It will wait, for up to limits.queue."
+        free = max(Fraction(0), *(most - used.get(flavor, 0) for flavor, most in nominal.items()))
+        message = f"{needs} {amount(resource, free)} free. It will wait, for up to limits.queue."
         return [] if wanted <= free else [_queue(Level.WARNING, message, "kubectl get workloads --all-namespaces")]
     may_borrow = cohort and any(
         "borrowingLimit" not in quota or wanted <= nominal[flavor] + quantity(quota["borrowingLimit"])

@@ -1,0 +1,103 @@
+"""The whole pipeline, as a user runs it, with its hosts on the test cluster."""
+
+import json
+import signal
+import subprocess
+import time
+from datetime import datetime
+
+import pytest
+
+from tests.cli import MESHMARK, meshmark_json
+from tests.cluster.objects import eventually, evict, get, leftovers, pod_of
+from tests.cluster.tools import kubectl
+
+pytestmark = [pytest.mark.cluster, pytest.mark.timeout(1200)]
+
+
+@pytest.fixture
+def here(namespace):
+    """Overrides that put a run in the test's namespace, where it must leave nothing."""
+    yield "target.kind=job", f"target.namespace={namespace}", "target.placement=spread"
+    assert leftovers(namespace) == []
+
+
+@pytest.fixture
+def shell(here, registry, busybox_image):
+    image = (f"image.ref={busybox_image}", f"image.registry=http://{registry}")
+    return lambda script: ("gke-cpu-hello", *here, *image, "workload.kind=command", f"workload.command={script}")
+
+
+@pytest.fixture
+def in_background():
+    runs = []
+
+    def start(*words):
+        runs.append(subprocess.Popen([MESHMARK, "run", *words, "--json"], stdout=subprocess.PIPE, text=True))
+        return runs[-1]
+
+    yield start
+    for run in runs:
+        run.terminate()
+        run.communicate()
+
+
+def log_of_host_0(namespace):
+    running = get("pods", namespace, "--field-selector=status.phase=Running")
+    return kubectl("logs", pod_of(namespace, 0), "--namespace", namespace) if len(running) == 2 else ""
+
+
+def test_hello_is_built_and_gets_4_on_two_nodes(here, image_overrides):
+    result = meshmark_json("run", "gke-cpu-hello", *here, *image_overrides, timeout=1100)
+    assert (result["outcome"], result["metrics"]["psum"]) == ("passed", 4)
+    assert {host["where"].split()[-1] for host in result["hosts"]} == {"node1", "node2"}
+    assert "sha256:" in json.dumps(result["environment"])
+
+
+def test_llm_trains_and_recovers_from_an_evicted_pod(here, namespace, trainer_image, in_background):
+    # The slow steps leave time to evict a pod in the middle of the first attempt.
+    slow = "faults=[{kind: slow, step: 3, attempt: 0, delay: 5s}]"
+    run = in_background("llm-tiny", *here, f"image.ref={trainer_image}", "workload.steps=20", slow)
+    eventually(lambda: run.poll() is not None or '"loss"' in log_of_host_0(namespace), timeout_s=400)
+    evict(pod_of(namespace, 1), namespace)
+    result = json.loads(run.communicate(timeout=500)[0])
+    assert (result["outcome"], result["restarts"]) == ("passed", 1), result["reason"]
+    assert (result["attempts"][0]["cause"], result["attempts"][0]["hosts"]) == ("preempted", [1])
+    assert [host["last_step"] for host in result["hosts"]] == [20, 20]
+    assert result["metrics"]["final_loss"] < result["metrics"]["initial_loss"]
+
+
+def test_an_image_that_cannot_be_pulled_fails_within_30_s_of_the_launch(here, registry):
+    image = f"{registry}/absent@sha256:{'0' * 64}"
+    began = time.monotonic()
+    result = meshmark_json("run", "gke-cpu-hello", *here, f"image.ref={image}", exit_code=1)
+    print(f"The command took {time.monotonic() - began:.1f} s.")
+    assert image in result["reason"]
+    assert "pod gke-cpu-hell-" in result["reason"]
+    (attempt,) = result["attempts"]
+    took = datetime.fromisoformat(attempt["ended_at"]) - datetime.fromisoformat(attempt["started_at"])
+    assert took.total_seconds() < 30
+
+
+def test_a_crash_is_one_failure_with_the_hosts_last_words(shell):
+    script = 'if [ "$JAX_PROCESS_ID" = 1 ]; then sleep 2; echo no such dataset; exit 3; fi; sleep 600'
+    result = meshmark_json("run", *shell(script), exit_code=1)
+    assert result["restarts"] == 0
+    assert result["reason"].startswith("Host 1")
+    assert "exited with code 3" in result["reason"]
+    assert "no such dataset" in result["reason"]
+
+
+def test_ctrl_c_cancels_the_run(shell, namespace, in_background):
+    run = in_background(*shell("echo up; sleep 600"))
+    eventually(lambda: run.poll() is not None or "up" in log_of_host_0(namespace), timeout_s=200)
+    run.send_signal(signal.SIGINT)
+    assert json.loads(run.communicate(timeout=200)[0])["outcome"] == "cancelled"
+    assert run.returncode == 130
+
+
+def test_a_cluster_that_is_not_ready_ends_the_run_as_unavailable(shell):
+    result = meshmark_json(
+        "run", *shell("true"), "hardware.accelerator=v4-16", "hardware.devices_per_host=4", exit_code=4
+    )
+    assert "tpu-v4-podslice" in result["reason"]
