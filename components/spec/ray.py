@@ -39,7 +39,7 @@ class RayTarget(KubernetesSection):
     head_patch: FreeForm = Field(default_factory=dict)
     """Like `patch`, for the head's pod."""
     ttl: Duration = 600.0
-    """How long a finished RayJob keeps its cluster, accelerators included, if the pipeline is not there to delete it."""
+    """How long a finished RayJob keeps its cluster, accelerators included, if no pipeline deletes it."""
 
     def check_against(self, spec: "Spec") -> None:
         if "env_vars" in self.runtime_env:

@@ -1,12 +1,13 @@
 """A real Ray cluster in the test cluster's network: a head, and two slices of two nodes with pretend TPUs."""
 
+import itertools
 import os
 import secrets
 import shutil
-import socket
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -26,7 +27,8 @@ class RayCluster:
         self.address = f"http://{ip}:8265"
         self.overrides = ("target.kind=ray", f"target.address={self.address}", f"target.token=env:{_TOKEN_VARIABLE}")
         self._folder = Path(tempfile.mkdtemp(prefix="ray"))  # Short, since it holds sockets.
-        self._port = _free_port()
+        self._ports = itertools.count(21000)  # Below those that the kernel hands out.
+        self._port = next(self._ports)
         self._processes = {}
 
     def __enter__(self):
@@ -102,11 +104,13 @@ class RayCluster:
             "RAY_DASHBOARD_STARTUP_TIMEOUT_S": "300",
             "RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT": "300",
         }
-        ports = ["--min-worker-port=0", "--max-worker-port=0", f"--dashboard-agent-listen-port={_free_port()}"]
+        # A raylet waits only 15 s for its agents to choose their own ports, which a busy machine can miss.
+        agents = ("dashboard-agent-listen", "dashboard-agent-grpc", "runtime-env-agent", "metrics-export")
+        words = [*words, *(f"--{agent}-port={next(self._ports)}" for agent in agents)]
+        words += ["--min-worker-port=0", "--max-worker-port=0", "--object-store-memory=80000000"]
         with (self._folder / "start.log").open("ab") as log:
             self._processes[node] = subprocess.Popen(
-                [_BIN / "ray", "start", "--block", f"--node-ip-address={self.ip}", *ports, *words]
-                + ["--object-store-memory=80000000"],
+                [_BIN / "ray", "start", "--block", f"--node-ip-address={self.ip}", *words],
                 env=common | env,
                 cwd=self._folder,
                 stdout=log,
@@ -115,6 +119,7 @@ class RayCluster:
 
     def _await_nodes(self, count):
         def alive():
+            time.sleep(1)
             assert all(each.poll() is None for each in self._processes.values()), (
                 self._folder / "start.log"
             ).read_text()
@@ -122,9 +127,3 @@ class RayCluster:
                 return sum(node["state"] == "ALIVE" for node in self.listed("nodes"))
 
         eventually(alive, lambda seen: seen == count, timeout_s=400)
-
-
-def _free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]

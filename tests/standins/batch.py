@@ -1,6 +1,6 @@
 """Cloud Batch, with the parts of Cloud Logging and Compute Engine that a job needs.
 
-Each task's container command really runs, as a process of this machine. Script runnables, which would set up a VM, do not.
+Each task's container command really runs, as a process of this machine. Script runnables do not.
 """
 
 import os
@@ -248,7 +248,7 @@ def _quotas(quotas):
 
 @contextmanager
 def batch_cloud(monkeypatch):
-    """All three services, with this process and its children pointed at them. The others are the result's attributes."""
+    """All three services, with this process and its children pointed at them. It yields Batch, which holds the rest."""
     with ExitStack() as stack:
         logging, compute = stack.enter_context(CloudLogging()), stack.enter_context(Compute())
         batch = stack.enter_context(Batch(logging))

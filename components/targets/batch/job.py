@@ -79,7 +79,7 @@ def _prologue(spec: Spec, gang: Gang) -> str:
     lines = [
         f'refuse() {{ echo "{REFUSAL}$1"; exit 1; }}',
         f'[ -n "{rank}" ] && [ -n "{first}" ] || refuse "Batch did not say which VM this is, or which is the main one"',
-        *expiry_lines(gang),
+        *("(", *expiry_lines(gang), ") || exit"),  # In a subshell, to leave the user's variables alone.
         'command -v "$1" >/dev/null || refuse "the image has no program $1"',
         f'export JAX_PROCESS_ID="{rank}" JAX_COORDINATOR_ADDRESS="{first}:{COORDINATOR_PORT}"',
         f'echo "{GREETING}$JAX_PROCESS_ID $(uname -n)"',

@@ -1,4 +1,4 @@
-"""Gangs as RayJobs. The cluster's dashboard is reached through the Kubernetes API, so no route to its pods is needed."""
+"""Gangs as RayJobs. Ray's dashboard is reached through the Kubernetes API, so no route to its pods is needed."""
 
 import base64
 import time

@@ -109,7 +109,8 @@ def test_each_host_gets_its_rank_and_the_users_text_byte_for_byte_and_keeps_its_
     words = " ".join(f'"${name}"' for name in names)
     script = f"""
         for each in "$@" {words}; do printf %s "$each" | od -An -v -tx1 | tr -d " \\n"; echo; done
-        printf 'bad \\377 byte\\n'; head -c {2 * MAX_LINE_BYTES} /dev/zero | tr '\\0' x; echo; seq 3000; printf unfinished
+        printf 'bad \\377 byte\\n'; head -c {2 * MAX_LINE_BYTES} /dev/zero | tr '\\0' x; echo
+        seq 3000; printf unfinished
     """
     target, gang, reopen = platform.launch(script, *AWKWARD, env=env)
 
