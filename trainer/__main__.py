@@ -46,7 +46,7 @@ def main() -> NoReturn:
         reporter.start()
         config = Config.from_json(os.environ[VARIABLE]) if VARIABLE in os.environ else Config()
         expires_at = float(os.environ.get("MESHMARK_EXPIRES_AT", "inf"))
-        watchdog = Watchdog(reporter, stall_s=config.stall_s, expires_at=expires_at)
+        watchdog = Watchdog(reporter, config, expires_at)
         watchdog.start()
         code = _work(config, reporter, watchdog)
     except TrainerError as error:

@@ -130,6 +130,7 @@ class Config:
     devices_per_host: int = 1
     slices: int = 1
     start_s: float = 1800.0
+    first_step_s: float = 1800.0
     stall_s: float = 600.0
     compilation_cache: str | None = None
     probing: Probing | None = None

@@ -8,17 +8,23 @@ import threading
 import time
 from typing import NoReturn
 
+from trainer.config import Config
 from trainer.records import Failed, Heartbeat, Phase
 from trainer.reporter import Position, Reporter
 
 EXIT_EXPIRED = 124  # As timeout(1).
-_MAY_TAKE_LONG = (Phase.STARTUP, Phase.JOINING, Phase.RESTORE, Phase.COMPILE)
 
 
 class Watchdog:
-    def __init__(self, reporter: Reporter, *, stall_s: float, expires_at: float) -> None:
+    def __init__(self, reporter: Reporter, config: Config, expires_at: float) -> None:
         self._reporter = reporter
-        self._stall_s = stall_s
+        self._stall_s = config.stall_s
+        self._limits_s = {
+            Phase.STARTUP: config.start_s,
+            Phase.JOINING: config.start_s,
+            Phase.RESTORE: config.first_step_s,
+            Phase.COMPILE: config.first_step_s,
+        }
         self._expires_at = expires_at
         self._dumped: Position | None = None
         self._deferring = False
@@ -76,7 +82,7 @@ class Watchdog:
     def _check_progress(self) -> None:
         position = self._reporter.position
         idle_s = time.monotonic() - position.since
-        if position.phase not in _MAY_TAKE_LONG and idle_s > 0.7 * self._stall_s and position != self._dumped:
+        if idle_s > 0.7 * self._limits_s.get(position.phase, self._stall_s) and position != self._dumped:
             self._dumped = position
             self._reporter.say(f"No progress for {idle_s:.0f} s in step {position.step}, phase {position.phase}:")
             faulthandler.dump_traceback(all_threads=True)

@@ -58,6 +58,7 @@ class Builtin:
             devices_per_host=machines.devices_per_host,
             slices=machines.slices,
             start_s=limits.start,
+            first_step_s=limits.first_step,
             stall_s=limits.stall,
             probing=self._probing(),
         )

@@ -49,6 +49,7 @@ def test_a_host_gives_up_on_host_0_at_the_start_limit():
     with contextlib.closing(Host(Config(start_s=0.1), 1, 2)) as host:
         assert host.wait() == 1
     assert "Host 0 did not answer" in host.records(Failed)[0].message
+    assert "in _await_coordinator" in host.text  # Its stacks.
 
 
 @pytest.mark.parametrize("seconds_left", [-1, 1])

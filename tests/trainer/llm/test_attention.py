@@ -12,13 +12,13 @@ from trainer.llm.attention import choose_attention, splash_attention, xla_attent
 
 def assert_same_values_and_gradients(kernel, reference, length, size):
     random = np.random.default_rng(0)
-    *inputs, by_context = (random.normal(0, 0.5, (2, length, heads, size)).astype("f4") for heads in (4, 2, 2, 4))
+    arrays = [random.normal(0, 0.5, (2, length, heads, size)).astype("f4") for heads in (4, 4, 2, 2)]
 
-    def both_ways(attend):
+    def both_ways(attend, by_context, *inputs):
         context, backward = jax.vjp(attend, *inputs)
         return context, *backward(by_context)
 
-    found, expected = (jax.jit(both_ways, static_argnums=0)(attend) for attend in (kernel, reference))
+    found, expected = (jax.jit(both_ways, static_argnums=0)(attend, *arrays) for attend in (kernel, reference))
     jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-4), found, expected)
 
 

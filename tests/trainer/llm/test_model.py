@@ -82,7 +82,7 @@ def test_a_float16_overflow_skips_the_update_and_halves_the_scale():
     step, state = half.lower_step().compile(), half.lower_initial_state().compile()()
     before = np.array(state.weights["head"])
     state, loss, _ = step(state._replace(loss_scale=np.float32(2**40)), TOKENS, np.zeros(1, "i4"))
-    assert (math.isfinite(loss), state.loss_scale) == (True, 2**39)
+    assert (math.isfinite(loss), state.loss_scale) == (True, 2.0**39)
     np.testing.assert_array_equal(state.weights["head"], before)
 
     state, _, _ = step(state._replace(loss_scale=np.float32(2**8)), TOKENS, np.zeros(1, "i4"))
