@@ -6,7 +6,7 @@ READY := $(VENV)/.ready
 # `make bench ONLY="soak overhead"` runs some of them.
 ONLY ?= $(filter-out _%,$(basename $(notdir $(wildcard benchmarks/*.py))))
 
-.PHONY: demo install test test-cluster test-newest-jax lint bench pins
+.PHONY: demo install test test-cluster test-newest-jax test-packaging lint bench pins
 
 demo: $(READY)
 	$(BIN)/meshmark run llm-tiny
@@ -17,8 +17,11 @@ test: $(READY)
 	$(BIN)/pytest -n 2 --dist loadfile
 
 test-cluster: $(READY)
-	$(BIN)/pytest -m optin tests/images
 	tests/cluster/run $(abspath $(BIN))/pytest -m cluster
+
+# The wheel, and whether the images' pins resolve. Both need a package index.
+test-packaging: $(READY)
+	$(BIN)/pytest -m optin tests/test_wheel.py tests/images
 
 # The trainer alone, with only what its images hold.
 test-newest-jax: $(READY)
