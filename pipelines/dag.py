@@ -47,6 +47,8 @@ def make_pipeline(
             gang = step(tasks.launch, run=run).after(image, ready)
             with dsl.ParallelFor(gang.output, name="hosts") as hosts:
                 training = step(tasks.train_host, hosts=hosts)
+                # A retry adopts the gang. In-cluster KFP counts the maximum from the first try, and then kills a retry.
+                training.set_retry(2, backoff_duration="5s", backoff_max_duration="336h")
             evaluation = step(tasks.evaluate, run=run).after(training)
             step(tasks.gate, outcome=evaluation.outputs["Output"])
 

@@ -1,10 +1,14 @@
 """Step `plan`: resolve the spec and open the run."""
 
+import re
+import shlex
+from collections.abc import Callable
 from contextlib import suppress
 
-from components.errors import BadInputError, MeshmarkError
+from components.errors import BadInputError, MeshmarkError, UnavailableError
 from components.outcome import Outcome
 from components.progress import Announcer
+from components.spec.load import read_text, site_results
 from components.spec.model import Spec
 from components.steps.guard import plain_errors
 from components.steps.parameters import decode, encode, spec_from_parameters
@@ -48,13 +52,15 @@ def _accepted(spec: str, overrides: str, site: str) -> Spec:
     return portable.with_store_access(resolved)
 
 
+def _submitted(spec: str, run_id: str) -> Run | None:
+    """`meshmark run` opens the run itself, and gives the spec in its folder."""
+    return Run.at(spec.removesuffix("/spec.json")) if spec.endswith(f"/runs/{run_id}/spec.json") else None
+
+
 def _tell_submitter(spec: str, run_id: str, reason: str) -> None:
-    """`meshmark run` opens the run before it submits, and learns from there why no step ever took it up."""
-    if spec.endswith(f"/runs/{run_id}/spec.json"):
-        with suppress(MeshmarkError):
-            run = Run.at(spec.removesuffix("/spec.json"))
-            if run.exists() and not is_claimed(run):
-                run.halt(Outcome.UNAVAILABLE, reason)
+    with suppress(MeshmarkError):
+        if (run := _submitted(spec, run_id)) and run.exists() and not is_claimed(run):
+            run.halt(Outcome.UNAVAILABLE, reason)
 
 
 def is_claimed(run: Run) -> bool:
@@ -63,10 +69,25 @@ def is_claimed(run: Run) -> bool:
 
 
 def planned_run(spec: str, overrides: str, site: str, run_id: str, engine_run_id: str) -> Run | None:
-    """The run that `plan` opened with these parameters, or None if it refused them."""
-    try:
-        run = Run(open_blobs(spec_from_parameters(spec, overrides, site).results), decode(run_id) or engine_run_id)
-    except BadInputError:
-        return None
-    claim = run.read("claim.json", Claim)
-    return run if claim is not None and claim.engine_run_id == engine_run_id else None
+    """The run that `plan` opened with these parameters, or None if it refused them.
+
+    A spec in a file or bucket may have changed or gone since, so the site's own store is searched too.
+    """
+    spec_text, name = decode(spec), decode(run_id) or engine_run_id
+    places: list[Callable[[], Run | None]] = [
+        lambda: _submitted(spec_text, name),
+        lambda: Run(open_blobs(spec_from_parameters(spec, overrides, site).results), name),
+        lambda: Run(open_blobs(site_results(decode(site), shlex.split(decode(overrides)))), name),
+    ]
+    for place in places:
+        with suppress(BadInputError, ValueError):
+            if (run := place()) and (claim := run.read("claim.json", Claim)):
+                return run if claim.engine_run_id == engine_run_id else None
+    if re.fullmatch(r"([a-z0-9]+://|/)\S+", spec_text.strip()) and not _submitted(spec_text, name):
+        try:
+            read_text(spec_text.strip())
+        except BadInputError as error:
+            raise UnavailableError(
+                f"{error} So run {name} cannot be found. If it was started, `meshmark cancel {name}` stops it."
+            ) from None
+    return None

@@ -48,6 +48,6 @@ def steps_run_apart() -> bool:
     """Whether an engine runs each step on a machine of its own. The local engine may itself be inside such a step."""
     if not any(name in os.environ for name in _ENGINE_MARKS):
         return False
-    from components.targets.local.target import OWNER_VARIABLE
+    from components.store.owner import OWNER_VARIABLE
 
     return OWNER_VARIABLE not in os.environ

@@ -48,9 +48,8 @@ def execute(spec: Spec, *, engine: str = "local", run_id: str | None = None, ver
                 while not received and not pipeline.wait(0.1):
                     with suppress(StoreError):
                         display.show(read_progress(run))
-        _pass_on_alert_problem(run)
         # A result in a run that is still open: clean-up has tried already, unless a signal cut it short.
-        if (result := run.result()) and (run.is_closed() or not received):
+        if result := _stored_result(run, even_if_open=not received):
             return result
         from components.supervision.closing import close_run
 
@@ -70,17 +69,20 @@ def _execute_remotely(spec: Spec, engine_name: str, run_id: str, verbose: bool) 
         print(f"Run {run.id} is on {engine.title}: {submission.link}", file=sys.stderr, flush=True)
         with open_display(run, plain=verbose) as display:
             ending = Follower(run, engine, submission).follow(display.show, lambda: received)
-        _pass_on_alert_problem(run)
-        if run.is_closed() and (result := run.result()):
+        if result := _stored_result(run, even_if_open=not received):
             return result
         if received:
             return stop_run(run, Outcome.CANCELLED, f"Stopped by {received[0].name}.", engine)
         return stop_run(run, *(ending or (Outcome.UNAVAILABLE, "Its result was removed from the store.")), engine)
 
 
-def _pass_on_alert_problem(run: Run) -> None:
-    if problem := run.blobs.read(run.name(ALERT_PROBLEM)):
-        print(problem.decode(), file=sys.stderr)
+def _stored_result(run: Run, *, even_if_open: bool) -> Result | None:
+    """None also if the store cannot be read, so that the caller goes on to stop the hosts."""
+    with suppress(StoreError):
+        if problem := run.blobs.read(run.name(ALERT_PROBLEM)):
+            print(problem.decode(), file=sys.stderr)
+        return run.result() if even_if_open or run.is_closed() else None
+    return None
 
 
 @contextmanager

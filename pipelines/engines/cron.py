@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
+from functools import cache
+from zoneinfo import ZoneInfo, available_timezones
 
 from components.errors import BadInputError
 from components.text import near_match
@@ -92,14 +93,18 @@ def parse_timing(cron: str, timezone: str = "UTC") -> Timing:
     return Timing(minutes, hours, days, months, weekdays, parse_zone(timezone))
 
 
+@cache
+def _zones() -> dict[str, str]:
+    return {each.lower(): each for each in available_timezones() - {"localtime", "Factory"}}
+
+
 def parse_zone(name: str) -> ZoneInfo:
-    known = {each.lower(): each for each in available_timezones() - {"localtime", "Factory"}} | {"utc": "UTC"}
+    known = _zones()
     try:
         return ZoneInfo(known[name.strip().lower()])
-    except (KeyError, ZoneInfoNotFoundError):
+    except KeyError:
         raise BadInputError(
-            f"There is no time zone {name[:80]!r}.{near_match(name, known.values())} "
-            "Give an IANA name, such as Europe/Paris."
+            f"There is no time zone {name[:80]!r}.{near_match(name, known)} Give an IANA name, such as Europe/Paris."
         ) from None
 
 

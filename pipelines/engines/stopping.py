@@ -3,9 +3,11 @@
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from components.errors import MeshmarkError, UnavailableError
 from components.outcome import Outcome
+from components.store.blobs import StoreError
 from components.store.result import Result
 from components.store.runs import Run
 from components.supervision.attempts import Attempt, Start, started_attempts
@@ -21,12 +23,14 @@ STEPS_PATIENCE_S = 90.0
 
 def stop_run(run: Run, outcome: Outcome, reason: str, engine: Engine | None = None) -> Result:
     """A pipeline that meshmark did not submit is not cancelled: its steps find the halt, and end by themselves."""
-    submission = submission_of(run)
-    engine = engine or (open_engine(submission.engine, run.spec) if submission else None)
-    if run.opening.owner is None and run.spec.target.kind != "local" and not run.is_closed():
-        run.halt(outcome, reason)
-        if problem := _why_out_of_sight(run):
-            _leave_to_steps(run, problem, lambda: not (engine and submission) or _is_active(engine, submission.id))
+    submission = None
+    with suppress(StoreError):  # Even then, closing the run tries to stop its hosts.
+        submission = submission_of(run)
+        engine = engine or (open_engine(submission.engine, run.spec) if submission else None)
+        if run.opening.owner is None and run.spec.target.kind != "local" and not run.is_closed():
+            run.halt(outcome, reason)
+            if problem := _why_out_of_sight(run):
+                _leave_to_steps(run, problem, lambda: not (engine and submission) or _is_active(engine, submission.id))
     result = close_run(run, outcome, reason)
     if engine and submission and run.is_closed():  # Otherwise its steps are the last that may free the hosts.
         try:
@@ -34,6 +38,14 @@ def stop_run(run: Run, outcome: Outcome, reason: str, engine: Engine | None = No
         except MeshmarkError as error:
             print(f"No host runs, and the pipeline's steps will end by themselves. {error}", file=sys.stderr)
     return result
+
+
+def why_pipeline_is_gone(run: Run) -> str | None:
+    """For an unfinished run that meshmark submitted. An engine that cannot be asked is taken to be at work."""
+    if (submission := submission_of(run)) is None:
+        return None
+    engine = open_engine(submission.engine, run.spec)
+    return None if _is_active(engine, submission.id) else f"Its pipeline ended in {engine.title} without closing it."
 
 
 def _standing(run: Run) -> list[tuple[Attempt, Start]]:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from components.errors import BadInputError, MeshmarkError
 from components.google.access import client_arguments, credentials_for
-from components.google.calls import ONE_TRY, ConflictError, NotFoundError, Service
+from components.google.calls import ONE_TRY, ConflictError, DeniedError, NotFoundError, Service
 from components.spec.kubernetes import KubernetesSection
 from components.spec.model import Spec
 from components.steps.portable import secret_references
@@ -167,7 +167,16 @@ class Vertex:
 
     def _call(self, doing: str, request: Callable[[], T]) -> T:
         service = Service(name="aiplatform", title="Vertex AI", project=self._project, role="roles/aiplatform.user")
-        return service.call(doing, request, patience_s=_PATIENCE_S)
+        try:
+            return service.call(doing, request, patience_s=_PATIENCE_S)
+        except MeshmarkError as error:
+            if "permission to act as" not in str(error):  # Vertex answers this one with 400, not 403.
+                raise
+        account = self._spec.cloud.service_account or "ACCOUNT"
+        raise DeniedError(
+            f"Cannot {doing}: you may not act as the pipeline's service account. Run `gcloud iam service-accounts "
+            f"add-iam-policy-binding {account} --member user:EMAIL --role roles/iam.serviceAccountUser`."
+        )
 
     @cached_property
     def _jobs(self) -> Any:

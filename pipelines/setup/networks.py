@@ -51,7 +51,9 @@ def cluster_network(layout: Layout, cluster_exists: str) -> Step:
 
 
 def fabric_networks(layout: Layout) -> Step:
-    every, up, down = links(layout), [], []
+    every = links(layout)
+    up: list[str] = []
+    down: list[str] = []
     first_range = 32 if any(link.is_rdma for link in every) else 0
     for vpc, is_rdma in {link.vpc: link.is_rdma for link in every}.items():
         subnets = {

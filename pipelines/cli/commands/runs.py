@@ -78,13 +78,14 @@ def gc(results: ResultsOption = None, dry_run: DryRunOption = False, as_json: Js
     from components.store.runs import Run
     from components.supervision.closing import close_run, why_abandoned
     from components.targets.base import open_target
+    from pipelines.engines.stopping import why_pipeline_is_gone
 
     report: dict[str, list[Any]] = {"closed": [], "removed": [], "running": [], "errors": []}
     for run in Run.unfinished(open_results(results)):
         try:
             if not run.exists():  # It is being opened, or was killed before it could create anything.
                 continue
-            if (reason := why_abandoned(run)) is None:
+            if (reason := why_abandoned(run) or why_pipeline_is_gone(run)) is None:
                 report["running"].append(run.id)
                 continue
             if not dry_run:
