@@ -1,0 +1,152 @@
+from pathlib import Path
+
+import pytest
+
+from components.spec.load import load_spec
+from components.steps.parameters import spec_from_parameters
+from components.steps.plan import plan
+
+NIGHTLY = ("schedule", "create", "nightly.yaml", "--cron", "0 2 * * *")
+
+
+def held(engine):
+    """The engine's own records, by id."""
+    return engine.recurring if "kfp" in engine.flag else engine.schedules
+
+
+def test_a_dry_run_needs_no_server_no_credentials_and_no_site(command, monkeypatch):
+    monkeypatch.delenv("KF_PIPELINES_ENDPOINT", raising=False)
+    words = ("schedule", "create", "gke-cpu-hello", "--cron", "0 2 * * *", "--dry-run")
+
+    (on_kfp,) = command(*words, "--engine=kfp")["schedules"]
+    (on_vertex,) = command(*words, "--engine=vertex", "--timezone=asia/tokyo")["schedules"]
+
+    request, schedule = on_kfp["request"], on_vertex["request"]["schedule"]
+    assert request["trigger"] == {"cron_schedule": {"cron": "0 0 2 * * *"}}
+    assert (request["no_catchup"], request["max_concurrency"]) == (True, "1")
+    assert (schedule["cron"], schedule["allowQueueing"]) == ("TZ=Asia/Tokyo 0 2 * * *", False)
+    assert schedule["maxConcurrentActiveRunCount"] == "1"
+    assert [each[10:] for each in on_vertex["next_runs"]] == ["T02:00:00+09:00"] * 3
+    components = (request["pipeline_spec"]["root"], *request["pipeline_spec"]["components"].values())
+    tasks = [task for each in components for task in each.get("dag", {}).get("tasks", {}).values()]
+    assert not any(task.get("cachingOptions") for task in tasks)
+    assert "engine.steps_image is not set" in command.errors
+    assert list(Path().iterdir()) == []
+
+
+def test_created_twice_and_paused_it_is_one_schedule_that_resumes_with_no_backfill(engine, site, command):
+    def listed():
+        return [(row["cron"], row["paused"], len(row["next_runs"])) for row in command("schedule", "list", engine.flag)]
+
+    assert command(*NIGHTLY, engine.flag)["schedules"][0]["action"] == "created"
+    for _ in range(2):
+        command("schedule", "pause", "nightly", engine.flag)
+    assert command(*NIGHTLY[:-1], "30 4 * * SAT,SUN", engine.flag)["schedules"][0]["action"] == "updated"
+    assert listed() == [("30 4 * * 0,6", True, 0)]
+
+    command("schedule", "resume", "nightly", engine.flag)
+    command("schedule", "delete", "nightly", engine.flag, "--dry-run")
+    assert listed() == [("30 4 * * 0,6", False, 3)]
+    (record,) = held(engine).values()
+    assert record["no_catchup"] if "kfp" in engine.flag else record["catchUp"] is False
+
+    assert "Did you mean nightly?" in command("schedule", "delete", "nightl", engine.flag, exit_code=2)["error"]
+    command("schedule", "delete", "nightly", engine.flag)
+    assert listed() == []
+    assert all(getattr(engine, "orphaned", ()))
+
+
+def test_a_failed_update_keeps_the_old_schedule_and_a_retried_one_leaves_no_twin(engine, site, command):
+    create = "CreateRecurringRun" if "kfp" in engine.flag else "create"
+    command(*NIGHTLY, engine.flag)
+    before = dict(held(engine))
+
+    engine.fail(create, 403)
+    command(*NIGHTLY, engine.flag, exit_code=4)
+    assert held(engine) == before
+
+    engine.fail(create, 503, after_effect=True)
+    (made,) = command(*NIGHTLY, engine.flag)["schedules"]
+    assert list(held(engine)) == [made["id"]]
+
+
+def test_a_schedule_that_fires_runs_to_a_result_with_no_file_of_the_users(kfp, site, command):
+    (made,) = command(*NIGHTLY, "--engine=kfp")["schedules"]
+    Path("nightly.yaml").unlink()
+
+    run_id = kfp.fire(made["id"])
+
+    assert kfp.last.wait() == "SUCCEEDED", kfp.last.log
+    result = command("show", run_id)
+    assert (result["name"], result["outcome"]) == ("nightly", "passed")
+
+
+@pytest.mark.parametrize("text", ["python3 {{$}} [[RunUUID]] null", "long " * 5000])
+def test_each_firing_is_a_run_of_its_own_with_the_same_spec(vertex, site, command, text):
+    vertex.hold = True
+    (made,) = command(*NIGHTLY, f"env.TEXT={text}", "--engine=vertex")["schedules"]
+    for _ in range(2):
+        vertex.fire(made["id"])
+
+    folders = {plan(each.parameters["spec"], "", "", "", each.job_id) for each in vertex.executions.values()}
+
+    assert len(folders) == 2
+    assert len(vertex.last.parameters["spec"]) <= 10_000
+    assert spec_from_parameters(vertex.last.parameters["spec"], "", "") == load_spec(
+        "nightly.yaml", [f"env.TEXT={text}"]
+    )
+
+
+def test_a_sweep_is_one_schedule_for_each_point_and_is_handled_as_a_whole(engine, site, command):
+    def names():
+        return [row["name"] for row in command("schedule", "list", engine.flag)]
+
+    command(*NIGHTLY, "name=nightly-other", engine.flag)
+    warnings = command(*NIGHTLY, "hardware.hosts=1,2,4", "--sweep", engine.flag)["warnings"]
+    assert "All 3 points start at the same time" in warnings[0]
+
+    command(*NIGHTLY, "hardware.hosts=2,8", "--sweep", engine.flag)
+    assert names() == ["nightly-other", "nightly@hardware.hosts=2", "nightly@hardware.hosts=8"]
+    engine.hold = True
+    engine.fire(list(held(engine))[-1])
+    assert spec_from_parameters(engine.last.parameters["spec"], "", "").machines.hosts == 8
+
+    command("schedule", "delete", "nightly", engine.flag)
+    assert names() == ["nightly-other"]
+
+
+def test_long_names_stay_distinct_and_other_peoples_schedules_are_left_alone(vertex, site, command):
+    for ending in "ab":
+        command(*NIGHTLY, f"name={'n' * 190}{ending}", "--engine=vertex")
+    theirs = {"name": "projects/demo/locations/us-central1/schedules/1", "displayName": "nightly", "cron": "@daily"}
+    vertex.schedules[theirs["name"]] = theirs
+
+    command("schedule", "delete", f"{'n' * 190}a", "--engine=vertex")
+
+    assert len(command("schedule", "list", "--engine=vertex")) == 1
+    command("schedule", "delete", "nightly", "--engine=vertex", exit_code=2)
+    assert len(vertex.schedules) == 2
+
+
+def test_kfp_says_that_it_cannot_honour_a_time_zone(kfp, site, command):
+    words = (*NIGHTLY, "--engine=kfp", "--timezone=America/New_York")
+
+    assert "KFP cannot honour the time zone" in command(*words, exit_code=2)["error"]
+    assert not kfp.requests
+    created = command(*words, "engine.timezone=America/New_York")
+    assert created["schedules"][0]["timezone"] == "America/New_York"
+    assert "jump over 02:00" in created["warnings"][0]
+
+
+def test_local_source_is_frozen_with_a_warning_that_suggests_git(kfp, site, storage, command):
+    kfp.hold = True
+    Path("code").mkdir()
+    Path("code/Dockerfile").write_text("FROM scratch\n")
+
+    created = command(*NIGHTLY, "image.ref=null", "image.source=code", "--engine=kfp")
+
+    assert "frozen" in created["warnings"][0]
+    assert "image.revision" in created["warnings"][0]
+    kfp.fire(created["schedules"][0]["id"])
+    source = spec_from_parameters(kfp.last.parameters["spec"], "", "").image.source
+    assert source.removeprefix("gs://results/") in storage.buckets["results"]
