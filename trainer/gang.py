@@ -12,7 +12,7 @@ from importlib import import_module
 from typing import Any
 
 import jax
-import jaxlib
+import jaxlib.version
 
 from trainer import __version__
 from trainer.config import Config, TrainerError
@@ -167,7 +167,7 @@ def _environment() -> dict[str, Any]:
         "trainer": __version__,
         "python": platform.python_version(),
         "jax": jax.__version__,
-        "jaxlib": jaxlib.__version__,
+        "jaxlib": jaxlib.version.__version__,
         "platform": device.platform,
         "device_kind": device.device_kind,
         "runtime": " ".join(device.client.platform_version.split()),

@@ -42,7 +42,8 @@ def xla_attention(queries: jax.Array, keys: jax.Array, values: jax.Array) -> jax
         for end in range(block, length + block, block)
     ]
     context = jnp.concatenate(blocks, axis=3).transpose(0, 3, 1, 2, 4).reshape(batch, length, heads, size)
-    return checkpoint_name(context, CONTEXT)
+    named: jax.Array = checkpoint_name(context, CONTEXT)
+    return named
 
 
 def _attend_to_past(queries: jax.Array, keys: jax.Array, values: jax.Array) -> jax.Array:

@@ -12,7 +12,6 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
-import numpy as np
 
 from trainer import drills, gang
 from trainer.config import Training
@@ -36,6 +35,8 @@ def train(training: Training, slices: int, reporter: Reporter, watchdog: Watchdo
 
 
 class _Run:
+    _state: State
+
     def __init__(self, training: Training, slices: int, reporter: Reporter, watchdog: Watchdog) -> None:
         self._training, self._reporter, self._watchdog = training, reporter, watchdog
         self._host = gang.host_number()
@@ -96,13 +97,8 @@ class _Run:
             initial_state = compiler.submit(programs.lower_initial_state().compile) if fresh else None
             self._step = programs.lower_step().compile()
             if initial_state:
-                self._state: State = initial_state.result()()
-            self._votes = [
-                jax.make_array_from_callback(
-                    (jax.device_count(),), programs.rows, lambda _, v=vote: np.array([v], "i4")
-                )
-                for vote in (0, 1)
-            ]
+                self._state = initial_state.result()()
+            self._votes = programs.votes(stop=False), programs.votes(stop=True)
             jax.block_until_ready(self._state)
             gc.freeze()  # Otherwise a full collection walks all of JAX in the middle of some step.
             gc.enable()

@@ -10,15 +10,17 @@ import jax.numpy as jnp
 
 _PADDING = -1
 
+Pair = tuple[jax.Array, jax.Array]
+
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def cross_entropy(chunk: int, hidden: jax.Array, head: jax.Array, targets: jax.Array, weight: jax.Array) -> jax.Array:
     """`weight` times the sum of the tokens' losses. It is applied before any gradient is rounded to 16 bits."""
-    losses = jax.lax.map(lambda part: _softmax(*part, head)[0], _in_chunks(chunk, hidden, targets))
+    losses = jax.lax.map(lambda part: _softmax(part[0], part[1], head)[0], _in_chunks(chunk, hidden, targets))
     return jnp.sum(losses) * weight
 
 
-def _in_chunks(chunk: int, hidden: jax.Array, targets: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _in_chunks(chunk: int, hidden: jax.Array, targets: jax.Array) -> Pair:
     count = -(-len(targets) // chunk)
     padding = -len(targets) % count
     hidden = jnp.pad(hidden, ((0, padding), (0, 0)))
@@ -26,7 +28,7 @@ def _in_chunks(chunk: int, hidden: jax.Array, targets: jax.Array) -> tuple[jax.A
     return hidden.reshape(count, -1, hidden.shape[1]), targets.reshape(count, -1)
 
 
-def _softmax(hidden: jax.Array, targets: jax.Array, head: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _softmax(hidden: jax.Array, targets: jax.Array, head: jax.Array) -> Pair:
     """The summed loss, and its gradient by the logits."""
     logits = jnp.dot(hidden, head, preferred_element_type=jnp.float32)
     top = logits.max(axis=1, keepdims=True)
@@ -40,8 +42,8 @@ def _softmax(hidden: jax.Array, targets: jax.Array, head: jax.Array) -> tuple[ja
 
 def _forward(
     chunk: int, hidden: jax.Array, head: jax.Array, targets: jax.Array, weight: jax.Array
-) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-    def take_chunk(by_head: jax.Array, part: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, tuple[jax.Array, ...]]:
+) -> tuple[jax.Array, Pair]:
+    def take_chunk(by_head: jax.Array, part: Pair) -> tuple[jax.Array, Pair]:
         loss, by_logits = _softmax(*part, head)
         by_logits = (by_logits * weight).astype(head.dtype)
         by_head += jnp.einsum("td,tv->dv", part[0], by_logits, preferred_element_type=jnp.float32)
@@ -52,7 +54,7 @@ def _forward(
     return losses.sum() * weight, (by_hidden.reshape(-1, hidden.shape[1])[: len(targets)], by_head.astype(head.dtype))
 
 
-def _backward(_: int, gradients: tuple[jax.Array, jax.Array], by_loss: jax.Array) -> tuple[jax.Array | None, ...]:
+def _backward(_: int, gradients: Pair, by_loss: jax.Array) -> tuple[jax.Array | None, ...]:
     return *(gradient * by_loss.astype(gradient.dtype) for gradient in gradients), None, None
 
 

@@ -47,7 +47,7 @@ class Decoder:
         table = _gather(self._whole(weights["embedding"], 1), TENSOR, 0)
         x = _look_up(len(table), table, tokens.reshape(-1))
         layers = {name: stack for name, stack in weights.items() if name not in OUTER}
-        layer = functools.partial(self._layer, self._angles())
+        layer: Callable[[jax.Array, Weights], jax.Array] = functools.partial(self._layer, self._angles())
         if training.remat != "none":
             layer = jax.checkpoint(layer, policy=_policy(training.remat), prevent_cse=not training.scan_layers)
         if training.scan_layers:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
@@ -47,6 +48,10 @@ class Programs:
         everywhere = NamedSharding(self._mesh, P())
         step = jax.jit(self._step, donate_argnums=0, out_shardings=(self._shardings, everywhere, everywhere))
         return step.lower(self.state, self.tokens, self._rows_like((self._mesh.size,)))
+
+    def votes(self, *, stop: bool) -> jax.Array:
+        """This host's devices all vote alike. Other hosts fill in their own part."""
+        return jax.make_array_from_callback((self._mesh.size,), self.rows, lambda _: np.array([stop], np.int32))
 
     def lower_loss(self) -> jax.stages.Lowered:
         def local(weights: Weights, tokens: jax.Array) -> jax.Array:
