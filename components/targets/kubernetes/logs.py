@@ -14,7 +14,7 @@ from typing import NamedTuple
 import urllib3
 
 from components.spec.kubernetes import CONTAINER
-from components.targets.base import MAX_LINE_BYTES, LogLine
+from components.targets.base import MAX_LINE_BYTES, LogLine, LogUnreadableError
 from components.targets.kubernetes.api import Api, ApiError
 from components.targets.kubernetes.objects import PODS, Object
 from components.targets.kubernetes.sighting import program_state
@@ -62,8 +62,10 @@ def read_pod_log(api: Api, pod: Object, cursor: str) -> tuple[list[LogLine], str
     try:
         lines, reached = api.retrying(once, _PATIENCE_S)
     except ApiError as error:
-        if error.status in (400, 404) or error.transient:
+        if error.status in (400, 404):
             return [], cursor
+        if error.transient:
+            raise LogUnreadableError(f"The log of pod {start.pod} cannot be read just now. {error}") from None
         raise
     return lines, json.dumps(reached) if lines else cursor
 

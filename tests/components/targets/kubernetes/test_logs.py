@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from components.targets.base import MAX_LINE_BYTES
+from components.targets.base import MAX_LINE_BYTES, LogUnreadableError
 from components.targets.kubernetes import logs
 from components.targets.kubernetes.api import Api, Endpoint
 from components.targets.kubernetes.logs import Position, lines_after, read_pod_log, split_lines
@@ -71,22 +71,27 @@ def test_odd_lines():
     assert lines[2].time == 1.8e9 + 0.5
 
 
-def test_a_dropped_stream_resumes_without_repeating():
+def test_a_dropped_stream_resumes_without_repeating(monkeypatch):
+    monkeypatch.setattr(logs, "_PATIENCE_S", 60)
     log = b"".join(stamped(number * 700, number) + b"\n" for number in range(5))
     dropped = Response(body=log[:-20], headers={"Content-Length": str(len(log))})
     with Kubelet(Response(body=log[:80]), dropped, Response(503), Response(body=log)) as kubelet:
         first, cursor = kubelet.read("")
-        rest = []
-        while len(kubelet.answers) > 1 or not rest:
-            rest, cursor = kubelet.read(cursor)
+        rest, cursor = kubelet.read(cursor)
         assert (first, rest) == (["0", "1"], ["2", "3", "4"])
         assert kubelet.read(cursor) == ([], cursor)
         assert dict(kubelet.requests[-1].query)["sinceTime"] == "2027-01-15T08:00:02Z"
 
 
-@pytest.mark.parametrize("status", [400, 404, 500])
-def test_a_log_that_is_gone_or_out_of_reach_has_no_lines(status, monkeypatch):
+@pytest.mark.parametrize("status", [429, 500])
+def test_a_log_that_is_out_of_reach_is_not_taken_for_silence(status, monkeypatch):
     monkeypatch.setattr(logs, "_PATIENCE_S", 0.001)
+    with Kubelet(Response(status)) as kubelet, pytest.raises(LogUnreadableError, match="pod pod"):
+        kubelet.read("")
+
+
+@pytest.mark.parametrize("status", [400, 404])
+def test_a_log_that_is_gone_or_not_begun_has_no_lines(status):
     with Kubelet(Response(status)) as kubelet:
         assert kubelet.read("") == ([], "")
 
