@@ -53,7 +53,6 @@ def compile_step(training: Training, devices: list[Any], slices: int) -> dict[st
     return facts | {
         "fits": True,
         "bytes_per_device": held + memory.temp_size_in_bytes,
-        "peak": memory.peak_memory_in_bytes,
         "collectives": dict(Counter(_COLLECTIVE.findall(compiled.as_text() or ""))),
         "compile_s": round(time.monotonic() - began, 1),
     }

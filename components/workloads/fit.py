@@ -21,7 +21,7 @@ from trainer.config import VARIABLE, Config, Training
 if TYPE_CHECKING:
     from components.spec.model import Spec
 
-# The estimate is within a quarter of the compiler's figure, so beyond that there is no doubt.
+# The estimate aims to be within a quarter of the compiler's figure, so beyond that there is no doubt.
 _DOUBTFUL, _HOPELESS = 0.9, 1.25
 
 

@@ -36,7 +36,7 @@ def estimate_memory(training: Training, machines: Hardware) -> Memory:
         "full": model.width,
         "attention": model.width + queries,
         "dots": dots,
-        "none": dots + 2 * model.width + 3 * model.mlp_width,
+        "none": dots + 2 * model.width + 2 * model.mlp_width,
     }
     gathered = number * model.layer_matmul_parameters // training.mesh.tensor
     layer_keeps = number * tokens * kept[training.remat]

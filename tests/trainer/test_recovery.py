@@ -19,7 +19,7 @@ def configure(tmp_path_factory):
 
     def configure(folder, devices=2, stall_s=600, **changes):
         defaults = {"mesh": MeshShape(data=2, fsdp=2), "data": ("pydoc",), "checkpoints": str(folder)}
-        training = small(**defaults | changes)
+        training = small(held_out_batches=1, **defaults | changes)
         return Config(devices_per_host=devices, stall_s=stall_s, compilation_cache=cache, training=training)
 
     return configure
@@ -28,7 +28,7 @@ def configure(tmp_path_factory):
 @pytest.fixture(scope="module")
 def undisturbed(configure, tmp_path_factory):
     slow = (Drill(kind="slow", host=1, step=5, delay_s=0.2),)
-    return run_gang(configure(tmp_path_factory.mktemp("none"), held_out_batches=1, drills=slow), hosts=2)
+    return run_gang(configure(tmp_path_factory.mktemp("none"), drills=slow), hosts=2)
 
 
 @pytest.fixture(scope="module")

@@ -3,6 +3,7 @@
 import collections
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
 
 import jax
 import numpy as np
@@ -41,10 +42,12 @@ class Batches:
 
     def _load(self, step: int) -> jax.Array:
         shape, sharding = self._like.shape, self._like.sharding
-        places = range(shape[0])
-        shards = sharding.addressable_devices_indices_map(shape).values()
-        mine = [row for index in shards if index for row in places[index[0]]]
+
+        def places(index: Any) -> range:
+            return range(*index[0].indices(shape[0]))
+
+        mine = [row for index in sharding.addressable_devices_indices_map(shape).values() for row in places(index)]
         rows = {row: self._readers.submit(self._corpus.row, self._split, step, row) for row in mine}
         return jax.make_array_from_callback(
-            shape, sharding, lambda index: np.array([rows[row].result() for row in places[index[0]]], np.int32)
+            shape, sharding, lambda index: np.array([rows[row].result() for row in places(index)], np.int32)
         )

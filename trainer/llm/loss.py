@@ -4,6 +4,7 @@ Remat would do that at the price of a fourth matmul. Here the forward pass takes
 """
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -43,14 +44,15 @@ def _softmax(hidden: jax.Array, targets: jax.Array, head: jax.Array) -> Pair:
 def _forward(
     chunk: int, hidden: jax.Array, head: jax.Array, targets: jax.Array, weight: jax.Array
 ) -> tuple[jax.Array, Pair]:
-    def take_chunk(by_head: jax.Array, part: Pair) -> tuple[jax.Array, Pair]:
+    def take_chunk(by_head: jax.Array, part: Pair) -> tuple[jax.Array, Any]:
         loss, by_logits = _softmax(*part, head)
         by_logits = (by_logits * weight).astype(head.dtype)
         by_head += jnp.einsum("td,tv->dv", part[0], by_logits, preferred_element_type=jnp.float32)
         return by_head, (loss, jnp.einsum("tv,dv->td", by_logits, head))
 
     zero = jnp.zeros(head.shape, jnp.float32)
-    by_head, (losses, by_hidden) = jax.lax.scan(take_chunk, zero, _in_chunks(chunk, hidden, targets))
+    scanned: Any = jax.lax.scan(take_chunk, zero, _in_chunks(chunk, hidden, targets))
+    by_head, (losses, by_hidden) = scanned
     return losses.sum() * weight, (by_hidden.reshape(-1, hidden.shape[1])[: len(targets)], by_head.astype(head.dtype))
 
 
