@@ -39,9 +39,9 @@ class RayCluster:
             head = ["--head", f"--port={self._port}", f"--dashboard-host={self.ip}", f"--temp-dir={self._folder}"]
             self._start("head", [*head, "--num-cpus=0", "--disable-usage-stats"], {})
             self._await_nodes(1)
-            for node in NODES:
+            for count, node in enumerate(NODES, start=2):  # Nodes that started together would choose the same sockets.
                 self.add(*node)
-            self._await_nodes(1 + len(NODES))
+                self._await_nodes(count)
         except BaseException:
             self.__exit__()
             raise
@@ -104,25 +104,32 @@ class RayCluster:
             "RAY_DASHBOARD_STARTUP_TIMEOUT_S": "300",
             "RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT": "300",
         }
-        # A raylet waits only 15 s for its agents to choose their own ports, which a busy machine can miss.
-        agents = ("dashboard-agent-listen", "dashboard-agent-grpc", "runtime-env-agent", "metrics-export")
+        node_id, listen_port = secrets.token_hex(28), next(self._ports)
+        agents = ("dashboard-agent-grpc", "runtime-env-agent", "metrics-export")
         words = [*words, *(f"--{agent}-port={next(self._ports)}" for agent in agents)]
+        words += [f"--dashboard-agent-listen-port={listen_port}"]
         words += ["--min-worker-port=0", "--max-worker-port=0", "--object-store-memory=80000000"]
         with (self._folder / "start.log").open("ab") as log:
             self._processes[node] = subprocess.Popen(
                 [_BIN / "ray", "start", "--block", f"--node-ip-address={self.ip}", *words],
-                env=common | env,
+                env=common | env | {"RAY_OVERRIDE_NODE_ID_FOR_TESTING": node_id},
                 cwd=self._folder,
                 stdout=log,
                 stderr=log,
+                start_new_session=True,
             )
+        # A raylet crashes unless its agents have their ports within 15 s, which a busy machine misses. So all are
+        # given, and the one that the raylet waits for even then is announced here.
+        session = self._folder / "session_latest"
+        eventually(session.exists, timeout_s=300)
+        (session / f"dashboard_agent_listen_port_{node_id}").write_text(str(listen_port))
 
     def _await_nodes(self, count):
         def alive():
             time.sleep(1)
-            assert all(each.poll() is None for each in self._processes.values()), (
-                self._folder / "start.log"
-            ).read_text()
+            if any(each.poll() is not None for each in self._processes.values()):
+                logs = [*self._folder.glob("session_latest/logs/raylet*.err"), self._folder / "start.log"]
+                raise AssertionError("\n".join(log.read_text()[:3000] for log in logs))
             with suppress(requests.RequestException):
                 return sum(node["state"] == "ALIVE" for node in self.listed("nodes"))
 

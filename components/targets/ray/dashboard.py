@@ -61,7 +61,7 @@ class Dashboard:
         return reply
 
     def get(self, path: str, **query: str) -> Any:
-        reply = self.call("GET", path, **query)
+        reply = self.call("GET", path, None, **query)
         try:
             return None if reply is None else json.loads(reply)
         except ValueError:
@@ -77,7 +77,7 @@ class Dashboard:
         if (job := self.job(gang.name)) is None:
             return None
         text = self._file(gang, status_file(gang.name))
-        status = json.loads(text) if text else {"placed_at": 0.0, "hosts": []}
+        status: dict[str, Any] = json.loads(text) if text else {"placed_at": 0.0, "hosts": []}
         waiting = HostStatus(state=HostState.STARTING, detail="Ray is setting up its runtime environment")
         hosts = [_host_status(entry) for entry in status["hosts"]] or [waiting] * gang.hosts
         if is_over := job["status"] in FINISHED:

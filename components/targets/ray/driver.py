@@ -43,14 +43,15 @@ class _Member:
     """The driver's side of one host."""
 
     def __init__(self, actor: Any, where: str, root: Path, gang: str, number: int) -> None:
-        self.actor, self.status = actor, {"state": "starting", "where": where}
+        self.actor = actor
+        self.status: dict[str, Any] = {"state": "starting", "where": where}
         self.call: Any = None
         self.received = 0
         self._root, self._gang, self._number, self._part = root, gang, number, 0
 
     @property
     def ended(self) -> bool:
-        return self.status["state"] == "ended"
+        return bool(self.status["state"] == "ended")
 
     def keep(self, lines: list[bytes]) -> None:
         self.received += len(lines)
@@ -171,6 +172,7 @@ class _Driver:
 
     def _hear(self, member: _Member) -> None:
         errors, call, member.call = self._ray.exceptions, member.call, None
+        status: dict[str, Any]
         try:
             lines, status = self._ray.get(call) or ([], {})
         except errors.ActorUnavailableError:

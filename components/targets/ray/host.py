@@ -69,7 +69,8 @@ class Host:
         status = self._status
         del self._lines[: received - self._first_line]
         self._first_line = received
-        lines, size = [], 0
+        lines: list[bytes] = []
+        size = 0
         for line in self._lines[:]:
             if size > _MOST_BYTES_SENT:
                 return lines, {"state": "running"}

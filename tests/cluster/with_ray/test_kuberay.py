@@ -28,6 +28,8 @@ def _crd(cluster):
     if not file.exists():
         pytest.skip("Set MESHMARK_SCHEMAS to a folder whose crds/ holds ray.io_rayjobs.yaml from ray-project/kuberay.")
     kubectl("apply", "--server-side", f"--filename={file}")
+    # `kubectl wait` fails on a definition that has no conditions yet.
+    eventually(lambda: kubectl("get", "crd/rayjobs.ray.io", "--output=json"), lambda text: '"Established"' in text)
     kubectl("wait", "--for=condition=Established", "crd/rayjobs.ray.io")
 
 
