@@ -116,7 +116,8 @@ class Bucket:
 
 def _options(scheme: str) -> dict[str, Any]:
     if scheme == "s3":
-        return {"config_kwargs": {"retries": {"mode": "standard", "max_attempts": 2}}}
+        # With more than one stream, s3fs asks for an object's size before every read.
+        return {"max_concurrency": 1, "config_kwargs": {"retries": {"mode": "standard", "max_attempts": 2}}}
     if scheme != "gs":
         return {}
     from components.google.access import access_token, default_credentials

@@ -17,6 +17,7 @@ from tests.standins.kfp import Kfp
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(1800)]
 
 
+@pytest.mark.usefixtures("steps_image", "trainer_image")  # So that setup finds the builds that other tests share.
 def test_setup_is_all_that_a_kfp_installation_needs(namespace, registry, base_image, image_overrides, monkeypatch):
     kubectl("create", "serviceaccount", "pipeline-runner", "--namespace", namespace)
     hosts, steps = f"hosts-{uuid.uuid4().hex[:8]}", Pods(namespace, "pipeline-runner")

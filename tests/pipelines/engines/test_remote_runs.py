@@ -15,6 +15,7 @@ from components.store.blobs import open_blobs
 from components.store.runs import Run
 from components.supervision.supervisor import Supervisor
 from pipelines.engines import following, kfp_api, stopping
+from pipelines.engines.remote import submission_of
 from tests.standins.discovery import ApiError
 from tests.standins.pipeline import Processes
 
@@ -30,10 +31,11 @@ def once_submitted(engine, action):
     """Does something to a run while the command follows it."""
 
     def wait_and_act():
-        while not open_blobs(RESULTS).read("runs/r1/engine.json"):
+        for _ in range(3000):
+            if any(request.path.endswith(tuple(engine.executions)) for request in list(engine.requests)):
+                action()
+                return
             time.sleep(0.1)
-        time.sleep(0.5)
-        action()
 
     engine.hold = True
     threading.Thread(target=wait_and_act, daemon=True).start()
@@ -171,6 +173,13 @@ def test_gc_frees_the_gang_of_a_pipeline_that_was_stopped_with_no_exit_task(vert
 
     assert "ended in Vertex" in command("gc")["closed"][0]["reason"]
     assert (run.result().outcome, standing(site)) == ("cancelled", [])
+
+
+def test_a_note_of_format_1_still_leads_to_its_pipeline():
+    run = Run(open_blobs("results"), "r1")
+    run.blobs.write("runs/r1/engine.json", b'{"format":1,"engine":"kfp","id":"6f1c","link":"http://kfp/#/runs/6f1c"}')
+
+    assert (submission_of(run).engine, submission_of(run).id) == ("kfp", "6f1c")
 
 
 def test_a_submission_whose_answer_was_lost_starts_one_run(engine, site, command):
