@@ -74,7 +74,8 @@ class Dashboard:
 
     def report(self, gang: Gang) -> Report | None:
         # The job comes first: a driver writes its last status, and then ends.
-        if (job := self.job(gang.name)) is None:
+        job = self.job(gang.name)
+        if job is None or not job.get("metadata"):  # A deleted job that Ray has brought back has none.
             return None
         text = self._file(gang, status_file(gang.name))
         status: dict[str, Any] = json.loads(text) if text else {"placed_at": 0.0, "hosts": []}

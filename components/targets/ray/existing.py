@@ -22,6 +22,8 @@ from components.targets.ray.submission import EXPIRES_AT, bundle, pack, sends_tr
 
 _TIMEOUT = urllib3.Timeout(connect=10, read=60)
 _STOP_PATIENCE_S = 180.0
+# Ray looks at each job once a second. A job that is deleted before Ray has seen its end comes back, as failed.
+_MONITOR_S = 2.0
 
 
 class ExistingCluster:
@@ -91,12 +93,16 @@ class ExistingCluster:
                 self._dashboard.call("POST", f"/api/jobs/{name}/stop")
             time.sleep(0.25)
         if job:  # Ray keeps a job's variables, secrets among them, until it is deleted.
+            time.sleep(_MONITOR_S)
             self._dashboard.call("DELETE", f"/api/jobs/{name}")
 
     def _has_actors(self, job: dict[str, Any]) -> bool:
-        if not job.get("job_id"):
-            return False
-        query = {"filter_keys": "job_id", "filter_predicates": "=", "filter_values": job["job_id"], "limit": "10000"}
+        """Whether a host's actor lives, or the one with which Ray runs the job."""
+        conditions = {"job_id": job.get("job_id"), "name": f"_ray_internal_job_actor_{job['submission_id']}"}
+        return any(value and self._any_alive(key, value) for key, value in conditions.items())
+
+    def _any_alive(self, key: str, value: str) -> bool:
+        query = {"filter_keys": key, "filter_predicates": "=", "filter_values": value, "limit": "10000"}
         actors = self._dashboard.get("/api/v0/actors", **query)["data"]["result"]["result"]
         return any(actor["state"] != "DEAD" for actor in actors)
 
