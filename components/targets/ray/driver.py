@@ -181,7 +181,7 @@ class _Driver:
             trouble = "preempted" if getattr(error, "preempted", False) else "lost"
             trouble = "out-of-memory" if isinstance(error, errors.OutOfMemoryError) else trouble
             said = str(error).strip().splitlines()
-            detail = said[0] if trouble == "out-of-memory" else said[-1]
+            detail = (said[0] if trouble == "out-of-memory" else said[-1]).strip()
             lines, status = [], {"state": "ended", "ended_at": time.time(), "trouble": trouble, "detail": detail[:400]}
         if lines:
             member.keep(lines)
