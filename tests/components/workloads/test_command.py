@@ -8,6 +8,7 @@ from components.readiness import prospective_gang
 from components.spec.load import load_spec
 from components.targets.base import open_target
 from components.workloads.base import open_workload
+from tests.cli import meshmark_json
 
 
 def start(spec, *overrides, host=3, **ambient):
@@ -76,3 +77,11 @@ def test_a_preset_is_planned_with_no_site_file(preset, hosts):
     gang = prospective_gang(spec, "run-7")
     assert (gang.hosts, gang.image in str(open_target(spec).manifests(gang))) == (hosts, True)
     assert open_workload(spec).describe().get("warnings", []) == []
+
+
+def test_a_program_that_would_train_on_passes_once_it_has_reached_its_steps():
+    line = "trainer process 0 step $n] Average step time: 2.5 seconds"
+    script = f'workload.command=n=0; while :; do n=$((n + 100)); echo "{line}"; sleep 0.1; done'
+    keys = ("workload.parser=axlearn", "workload.steps=500", "workload.stop_at_steps=true", "hardware.hosts=2")
+    result = meshmark_json("run", "{workload: {kind: command}}", script, *keys)
+    assert (result["outcome"], result["metrics"]["step_time_s"]) == ("passed", 2.5)
