@@ -18,8 +18,8 @@ NOTICE_S = 5.0
 
 # Each fault that a run must survive, and the cause that its attempt must be given.
 SURVIVABLE = {"kill": "lost", "kill while saving": "lost", "preempt": "preempted", "freeze": "hung", "keeper": "lost"}
-# Each fault that ends a run, and its outcome.
-FINAL = {"ctrl-c": "cancelled", "cancel": "cancelled", "kill meshmark": "cancelled", "kill a step": "unavailable"}
+# Each fault of meshmark's own processes, and the run's outcome. A killed step is retried, and adopts the gang.
+FINAL = {"ctrl-c": "cancelled", "cancel": "cancelled", "kill meshmark": "cancelled", "kill a step": "passed"}
 
 
 def is_saving(live: LiveRun, since: float) -> bool:

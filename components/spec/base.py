@@ -49,6 +49,15 @@ def format_duration(seconds: float) -> str:
     return "".join(f"{number:g}{unit}" for number, unit in parts if number) or "0s"
 
 
+def matching(pattern: str, expected: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"expected {expected}")
+        return text
+
+    return AfterValidator(check)
+
+
 def _lower(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 

@@ -1,33 +1,23 @@
 """The spec's `engine` section: what Vertex Pipelines and in-cluster KFP need to know. The local engine ignores it."""
 
-import re
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from components.spec.base import ProcessText, SecretReference, Section, VariableName
+from components.spec.base import ProcessText, SecretReference, Section, VariableName, matching
 from components.spec.image import Address, ImageName
 from components.spec.kubernetes import DnsLabel, ObjectName
 
-
-def _shaped(pattern: str, expected: str) -> AfterValidator:
-    def check(text: str) -> str:
-        if not re.fullmatch(pattern, text.strip()):
-            raise ValueError(f"expected {expected}")
-        return text.strip().rstrip("/")
-
-    return AfterValidator(check)
-
-
-_URL = _shaped(r"https?://[^\s/?#]+(/[^\s?#]*)?", "a URL, such as http://localhost:8080")
-_ROOT = _shaped(r"(gs|s3|minio)://\S+", "gs://BUCKET/PATH, s3://BUCKET/PATH or minio://BUCKET/PATH")
-_NETWORK = _shaped(r"projects/\d+/global/networks/[a-z0-9-]+", "projects/PROJECT_NUMBER/global/networks/NAME")
-_KEY = _shaped(
+_TRIMMED = AfterValidator(lambda text: text.strip().rstrip("/"))
+_URL = matching(r"https?://[^\s/?#]+(/[^\s?#]*)?", "a URL, such as http://localhost:8080")
+_ROOT = matching(r"(gs|s3|minio)://\S+", "gs://BUCKET/PATH, s3://BUCKET/PATH or minio://BUCKET/PATH")
+_NETWORK = matching(r"projects/\d+/global/networks/[a-z0-9-]+", "projects/PROJECT_NUMBER/global/networks/NAME")
+_KEY = matching(
     r"projects/[^/\s]+/locations/[^/\s]+/keyRings/[^/\s]+/cryptoKeys/[^/\s]+",
     "projects/PROJECT/locations/REGION/keyRings/RING/cryptoKeys/KEY",
 )
-_LABEL_KEY = _shaped(r"[a-z][a-z0-9_-]{0,62}", "up to 63 lower-case letters, digits, _ and -, starting with a letter")
-_LABEL_VALUE = _shaped(r"[a-z0-9_-]{0,63}", "up to 63 lower-case letters, digits, _ and -")
+_LABEL_KEY = matching(r"[a-z][a-z0-9_-]{0,62}", "up to 63 lower-case letters, digits, _ and -, starting with a letter")
+_LABEL_VALUE = matching(r"[a-z0-9_-]{0,63}", "up to 63 lower-case letters, digits, _ and -")
 
 
 class EngineSection(Section):
@@ -37,9 +27,9 @@ class EngineSection(Section):
     """Variables for every step, such as AWS_ENDPOINT_URL. They are fixed when the pipeline is compiled."""
     secrets: dict[VariableName, SecretReference] = Field(default_factory=dict)
     """Variables that every step looks up before it opens the store, such as AWS_SECRET_ACCESS_KEY."""
-    root: Annotated[str, _ROOT] | None = None
+    root: Annotated[str, _TRIMMED, _ROOT] | None = None
     """Where the engine keeps artifacts. By default under `results` if that is in Cloud Storage, or else its own."""
-    endpoint: Annotated[Address, _URL] | None = None
+    endpoint: Annotated[Address, _TRIMMED, _URL] | None = None
     """KFP: the address of its API, as `kfp --endpoint` takes it."""
     token: SecretReference | None = None
     """KFP: a reference to a bearer token for its API."""

@@ -16,6 +16,7 @@ from components.spec.base import (
     SecretValueError,
     Section,
     VariableName,
+    matching,
 )
 
 SourceKind = Literal["disk", "bucket", "git"]
@@ -63,19 +64,10 @@ def _inside_source(path: str) -> str:
     return str(pure)
 
 
-def _matching(pattern: str, expected: str) -> AfterValidator:
-    def check(text: str) -> str:
-        if not re.fullmatch(pattern, text):
-            raise ValueError(f"expected {expected}")
-        return text
-
-    return AfterValidator(check)
-
-
 Address = Annotated[str, AfterValidator(_without_password)]
 ImageName = Annotated[Address, AfterValidator(_reference)]
-_JAX_VERSION = _matching(r"nightly|\d+\.\d+\.\d+[a-z0-9.]*", "a version such as 0.10.2, or nightly")
-_REVISION = _matching(r"[^-+\s:\0][^\s:~^?*\[\\\0]*", "a branch, a tag or a full commit id")
+_JAX_VERSION = matching(r"nightly|\d+\.\d+\.\d+[a-z0-9.]*", "a version such as 0.10.2, or nightly")
+_REVISION = matching(r"[^-+\s:\0][^\s:~^?*\[\\\0]*", "a branch, a tag or a full commit id")
 
 
 class ImageSection(Section):
@@ -89,7 +81,7 @@ class ImageSection(Section):
     """For a private https git URL: a reference to an access token."""
     dockerfile: Annotated[str, AfterValidator(_inside_source)] | None = None
     """The Dockerfile, relative to `source`. By default `Dockerfile`, unless `base` is set."""
-    target: Annotated[str, _matching(r"[A-Za-z][\w.-]*", "the name of a stage in the Dockerfile")] | None = None
+    target: Annotated[str, matching(r"[A-Za-z][\w.-]*", "the name of a stage in the Dockerfile")] | None = None
     """The Dockerfile's stage to build. By default the last."""
     args: dict[VariableName, Annotated[ProcessText, AfterValidator(_without_password)]] = Field(default_factory=dict)
     """Build arguments. They are stored with the result."""
@@ -97,7 +89,7 @@ class ImageSection(Section):
     """The image under the built-in trainer; or, with `source`, the image that the source is laid over."""
     jax: Annotated[str, AnyCase, _JAX_VERSION] | None = None
     """For the built-in trainer: a JAX version or `nightly`. By default the base image's, or else the pinned one."""
-    jax_index: Annotated[Address, _matching(r"https?://\S+", "the URL of a package index")] | None = None
+    jax_index: Annotated[Address, matching(r"https?://\S+", "the URL of a package index")] | None = None
     """The package index that holds `jax`. `nightly` needs it."""
     refresh: Duration | None = None
     """Rebuild from scratch once in each such period, for a Dockerfile that installs unpinned packages."""
@@ -107,7 +99,7 @@ class ImageSection(Section):
     """What builds. `local` is the first of docker, podman and buildah that works on the step's machine."""
     registry: Annotated[Address, AfterValidator(_registry)] | None = None
     """Where built images go: HOST/PATH, with http:// before it if it has no TLS. By default `cloud.repository`."""
-    staging: Annotated[str, _matching(r"gs://[a-z0-9][\w.-]+(/.*)?", "gs://BUCKET/PATH")] | None = None
+    staging: Annotated[str, matching(r"gs://[a-z0-9][\w.-]+(/.*)?", "gs://BUCKET/PATH")] | None = None
     """Where Cloud Build fetches the context. By default `results`, if that is in Cloud Storage."""
     machine_type: Annotated[BuildMachine, AnyCase] | None = None
     """Cloud Build's machine. By default the service chooses."""

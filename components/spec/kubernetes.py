@@ -1,12 +1,11 @@
 """The keys that every target on Kubernetes shares: where the cluster is, and what the hosts' pods look like."""
 
-import re
 from typing import TYPE_CHECKING, Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from components.hardware.table import GPU_INTERFACES
-from components.spec.base import AnyCase, Duration, FreeForm, OneOrMany, ProcessText, Section
+from components.spec.base import AnyCase, Duration, FreeForm, OneOrMany, ProcessText, Section, matching
 
 if TYPE_CHECKING:
     from components.spec.model import Spec
@@ -18,23 +17,14 @@ _DNS_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 _DNS_NAME = r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?"
 
 
-def _matching(pattern: str, expected: str) -> AfterValidator:
-    def check(text: str) -> str:
-        if not re.fullmatch(pattern, text):
-            raise ValueError(f"expected {expected}")
-        return text
-
-    return AfterValidator(check)
-
-
-DnsLabel = Annotated[str, _matching(_DNS_LABEL, "up to 63 lower-case letters, digits and inner hyphens")]
-ObjectName = Annotated[str, _matching(_DNS_NAME, "a Kubernetes name: lower-case letters, digits, inner - and .")]
-LabelKey = Annotated[str, _matching(f"({_DNS_NAME}/)?{_LABEL}", "a label's key, such as team or example.com/team")]
-LabelValue = Annotated[str, _matching(f"({_LABEL})?", "up to 63 letters, digits and inner - _ .")]
-Quantity = Annotated[str, _matching(r"\d{1,15}(\.\d{1,9})?([mkMGTP]|[KMGTP]i)?", "a quantity such as 4, 500m or 16Gi")]
+DnsLabel = Annotated[str, matching(_DNS_LABEL, "up to 63 lower-case letters, digits and inner hyphens")]
+ObjectName = Annotated[str, matching(_DNS_NAME, "a Kubernetes name: lower-case letters, digits, inner - and .")]
+LabelKey = Annotated[str, matching(f"({_DNS_NAME}/)?{_LABEL}", "a label's key, such as team or example.com/team")]
+LabelValue = Annotated[str, matching(f"({_LABEL})?", "up to 63 letters, digits and inner - _ .")]
+Quantity = Annotated[str, matching(r"\d{1,15}(\.\d{1,9})?([mkMGTP]|[KMGTP]i)?", "a quantity such as 4, 500m or 16Gi")]
 ClusterName = Annotated[
     str,
-    _matching(
+    matching(
         rf"(projects/[\w.:-]+/locations/[a-z0-9-]+/clusters/)?{_DNS_LABEL}",
         "a GKE cluster's name, or projects/PROJECT/locations/LOCATION/clusters/NAME. "
         "For a kubeconfig context, set target.context",
@@ -43,13 +33,11 @@ ClusterName = Annotated[
 
 
 class Volume(Section):
-    path: Annotated[str, _matching(r"/[^:\0]+", "an absolute path, such as /data")]
+    path: Annotated[str, matching(r"/[^:\0]+", "an absolute path, such as /data")]
     """Where the hosts see it."""
     claim: ObjectName | None = None
     """A PersistentVolumeClaim in the namespace."""
-    bucket: Annotated[str, _matching(r"(gs://)?[a-z0-9][a-z0-9._-]+/?", "a bucket's name, with no folder")] | None = (
-        None
-    )
+    bucket: Annotated[str, matching(r"(gs://)?[a-z0-9][a-z0-9._-]+/?", "a bucket's name, with no folder")] | None = None
     """A Cloud Storage bucket, mounted by GKE's Cloud Storage FUSE driver."""
     read_only: bool = False
     """Whether the hosts may only read it."""
