@@ -34,8 +34,10 @@ def _read_chunk(attempt: Attempt, host: int, number: int) -> tuple[list[LogLine]
         return None
     try:
         header, *rows = data.decode().split("\n")[:-1]
-        stamped = (row.partition(" ") for row in rows)
-        return [LogLine(float(stamp), text) for stamp, _, text in stamped], json.loads(header)["cursor"]
+        stamped = map(str.partition, rows, itertools.repeat(" "))
+        # A large run has a million lines, and LogLine's own constructor would double the time that they take.
+        lines = [tuple.__new__(LogLine, (float(stamp), text)) for stamp, _, text in stamped]
+        return lines, json.loads(header)["cursor"]
     except (ValueError, KeyError, TypeError):
         raise StoreError(f"{attempt.run.blobs.uri(name)} is damaged. Remove it to read the log up to there.") from None
 
