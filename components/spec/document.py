@@ -75,7 +75,8 @@ def _parse_yaml(text: str, source: str) -> Any:
         for event in yaml.parse(text, Loader=loader):  # First, because composing recurses without a limit.
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
             if depth > MAX_DEPTH:
-                raise BadInputError(f"{source}, line {event.start_mark.line + 1}: {_TOO_DEEP}.")
+                line = event.start_mark.line + 1 if event.start_mark else 1
+                raise BadInputError(f"{source}, line {line}: {_TOO_DEEP}.")
         roots = [root for root in yaml.compose_all(text, Loader=loader) if root.value != ""]
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
