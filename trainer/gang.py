@@ -28,9 +28,12 @@ def join(config: Config, reporter: Reporter) -> None:
     reporter.enter(Phase.JOINING)
     if config.platform == "cpu":
         jax.config.update("jax_num_cpu_devices", config.devices_per_host)
-    if config.compilation_cache:
-        jax.config.update("jax_compilation_cache_dir", os.path.expanduser(config.compilation_cache))  # noqa: PTH111
     hosts = int(os.environ.get("JAX_NUM_PROCESSES", "1"))
+    # Only host 0 writes the cache. With JAX 0.12 on CPUs, a gang that then starts from it deadlocks in its first step.
+    if config.compilation_cache and config.platform == "cpu" and hosts > 1:
+        reporter.say("The compilation cache is not used: it can deadlock several CPU hosts.")
+    elif config.compilation_cache:
+        jax.config.update("jax_compilation_cache_dir", os.path.expanduser(config.compilation_cache))  # noqa: PTH111
     if hosts > 1:
         _connect(config, reporter, hosts)
     _check_devices(config, hosts)
