@@ -6,8 +6,9 @@ import pytest
 
 from benchmarks._live import SMALL_LLM, LiveRun
 from tests.cli import meshmark
+from tests.trainer.hosts import QUICK_COMPILER
 
-WORDS = (*SMALL_LLM, "workload.steps=80")
+WORDS = (*SMALL_LLM, "workload.steps=80", "workload.held_out_batches=0", f"env.XLA_FLAGS={QUICK_COMPILER}")
 
 
 @pytest.fixture(scope="module")
