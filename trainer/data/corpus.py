@@ -7,6 +7,7 @@ is prepared or held in memory, any number of hosts read the same batch, and the 
 import bisect
 import itertools
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from enum import IntEnum
 from typing import Any, Protocol
 
@@ -14,12 +15,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainer.config import TrainerError, Training
-from trainer.data.files import File, Format, find_files, sniff
+from trainer.data.files import File, Format, as_plain_text, find_files, plain_text, sniff
 
 Tokens = NDArray[np.integer[Any]]
 
 _HELD_OUT_SHARE = 20  # The last twentieth.
 _LONGEST_WINDOW = 256  # Bytes for each token, beyond which a tokenizer is taken to find nothing in the text.
+# A corpus up to this size is converted first, so that its rows start at the same places however it was saved.
+_CONVERTED_BYTES, _CONVERTED_FILES = 64 << 20, 256
 
 
 class Split(IntEnum):
@@ -55,7 +58,7 @@ class Files:
     def __init__(self, training: Training) -> None:
         self._training = training
         self._length = training.sequence_length + 1
-        self.files = find_files(training.data)
+        self.files = _converted(find_files(training.data), training.model.vocab)
         self._starts = [0, *itertools.accumulate(file.size for file in self.files)]
         self._formats: dict[int, Format] = {}
         if training.tokenizer and self.files[0].holds_tokens:
@@ -100,11 +103,16 @@ class Files:
     def _tokens(self, index: int, start: int, end: int) -> Tokens:
         file, form = self.files[index], self.format(index)
         start, end = (form.header + max(0, at - form.header) // form.unit * form.unit for at in (start, end))
-        data = file.read(start, end) if start < end else b""
+        if start >= end:
+            return np.zeros(0, np.int32)
+        if file.holds_tokens:
+            data = file.read(start, end)
+        else:  # The next unit shows whether a CR at the end belongs to a CRLF.
+            wider = file.read(start, end + form.unit)
+            cuts_a_line_end = wider[end - start - form.unit :] == "\r\n".encode(form.encoding)
+            data = plain_text(wider[: end - start - form.unit * cuts_a_line_end], form)
         if self._tokenize:
-            return self._tokenize(data.decode(form.encoding, errors="ignore"))  # A window may cut a character.
-        if form.encoding != "utf-8":
-            data = data.decode(form.encoding, errors="ignore").encode()
+            return self._tokenize(data.decode(errors="ignore"))  # A window may cut a character.
         return self._checked(np.frombuffer(data, form.dtype), file)
 
     def _checked(self, tokens: Tokens, file: File) -> Tokens:
@@ -113,6 +121,13 @@ class Files:
             found = tokens.min() if tokens.min() < 0 else tokens.max()
             raise TrainerError(f"{file.location} holds token {found}, but workload.model.vocab is {vocab}.")
         return tokens.astype(np.int32)
+
+
+def _converted(files: list[File], vocab: int) -> list[File]:
+    if files[0].holds_tokens or len(files) > _CONVERTED_FILES or sum(file.size for file in files) > _CONVERTED_BYTES:
+        return files
+    with ThreadPoolExecutor(16) as readers:
+        return list(readers.map(lambda file: as_plain_text(file, vocab), files))
 
 
 def _load_tokenizer(name: str, vocab: int) -> Callable[[str], Tokens]:

@@ -136,7 +136,27 @@ def sniff(file: File, vocab: int) -> Format:
     for mark, (encoding, unit) in _TEXT_MARKS.items():
         if start.startswith(mark):
             return Format(len(mark), unit, encoding)
+    # UTF-16 without a mark: in Latin script, most characters have a zero byte, and always on the same side.
+    even, odd = start[0::2].count(0), start[1::2].count(0)
+    if max(even, odd) > len(start) / 4 and min(even, odd) <= len(start) / 100:
+        return Format(0, 2, "utf-16-be" if even > odd else "utf-16-le")
     return Format()
+
+
+def plain_text(data: bytes, form: Format) -> bytes:
+    """UTF-8 with LF line ends. A character that the ends of `data` cut in two is dropped."""
+    if form.encoding != "utf-8":
+        data = data.decode(form.encoding, errors="ignore").encode()
+    return data.replace(b"\r\n", b"\n")
+
+
+def as_plain_text(file: File, vocab: int) -> File:
+    """A copy in memory if the text was saved in another way than `plain_text`, and otherwise the file itself."""
+    form = sniff(file, vocab)
+    if form == Format() and b"\r\n" not in file.read(0, _HEADER_BYTES):
+        return file
+    text = plain_text(file.read(form.header, file.size), form)
+    return File(file.location, len(text), text)
 
 
 def _npy_format(file: File, start: bytes) -> Format:

@@ -33,10 +33,25 @@ def test_a_row_depends_on_the_seed_the_step_and_its_place_alone(data):
     assert row not in [other.tolist() for other in others]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
-def test_rows_are_pieces_of_the_text_in_utf_8(encoding):
-    Path("a [1].txt").write_bytes(TEXT.encode(encoding))
-    for row in rows(corpus("a [1].txt")):
+each_way_of_saving = pytest.mark.parametrize(
+    ("encoding", "newline"),
+    [("utf-8", "\r\n"), ("utf-8-sig", "\n"), ("utf-16", "\r\n"), ("utf-16-be", "\n"), ("utf-32", "\n")],
+)
+
+
+@each_way_of_saving
+def test_a_text_gives_the_same_rows_however_it_was_saved(encoding, newline):
+    Path("plain.txt").write_text(TEXT, "utf-8")
+    Path("a [1] é.txt").write_text(TEXT, encoding, newline=newline)
+    Path("empty.txt").write_text("", "utf-8-sig")
+    np.testing.assert_array_equal(rows(corpus("empty.txt", "a [1] é.txt")), rows(corpus("plain.txt")))
+
+
+@each_way_of_saving
+def test_a_corpus_too_large_to_convert_still_gives_pieces_of_the_plain_text(encoding, newline, monkeypatch):
+    monkeypatch.setattr("trainer.data.corpus._CONVERTED_BYTES", 0)
+    Path("a.txt").write_text(TEXT, encoding, newline=newline)
+    for row in rows(corpus("a.txt"), count=300):
         assert len(row) == 13
         assert bytes(row.tolist()) in (TEXT * 2).encode()
 
