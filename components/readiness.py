@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from components.concealment import exposure_warnings
 from components.errors import MeshmarkError
 from components.images.step import describe_image
 from components.secrets import resolve_secret
@@ -61,7 +62,7 @@ def _results(location: str) -> Finding:
 
 def _secrets(spec: Spec) -> list[Finding]:
     """A pod can be given a Kubernetes Secret that this step may not read, so those are left to the target."""
-    findings = []
+    findings = [Finding(Level.WARNING, "secrets", warning) for warning in exposure_warnings(spec)]
     for reference in spec.secrets.values():
         try:
             if spec.target.kind == "local" or not reference.startswith("k8s:"):

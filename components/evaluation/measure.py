@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+from components.concealment import shown_spec
 from components.evaluation.goodput import split_time
 from components.evaluation.lives import Life, read_lives
 from components.evaluation.metrics import Hosts, build_series, reported_metrics, run_metrics, steady
@@ -58,7 +59,7 @@ def unmeasured(run: Run) -> Result:
             )
             for attempt, start, end in ended
         ],
-        spec=spec.model_dump(mode="json", exclude_none=True),
+        spec=shown_spec(spec),
     )
 
 

@@ -1,9 +1,10 @@
 """The logs that one step is reading during one attempt, and the view of each host that they give."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
+from components.concealment import Concealer
 from components.supervision.attempts import Attempt
 from components.supervision.logs import LogCopier
 from components.supervision.views import HostView
@@ -12,8 +13,6 @@ from components.workloads.base import Workload
 from trainer.records import Record
 
 Listener = Callable[[int, LogLine, Record | None], None]
-
-_SHORTEST_SECRET = 4
 
 
 class Audience:
@@ -26,13 +25,12 @@ class Audience:
         *,
         followed: Sequence[int],
         listener: Listener,
-        secrets: Iterable[str],
+        concealer: Concealer,
         threads: int,
     ) -> None:
         self._attempt, self._gang, self._target, self._workload = attempt, gang, target, workload
         self._followed, self._listener, self._threads = followed, listener, threads
-        parts = {part.strip() for secret in secrets for part in secret.splitlines()}
-        self._secrets = sorted((part for part in parts if len(part) >= _SHORTEST_SECRET), key=len, reverse=True)
+        self._concealer = concealer
         self._copiers: dict[int, LogCopier] = {}
         self.views: dict[int, HostView] = {}
 
@@ -84,7 +82,9 @@ class Audience:
 
             def read(cursor: str) -> tuple[list[LogLine], str]:
                 lines, cursor = self._target.read_log(self._gang, host, cursor)
-                return [self._without_secrets(line) for line in lines] if self._secrets else lines, cursor
+                if self._concealer:
+                    lines = [LogLine(line.time, self._concealer.text(line.text)) for line in lines]
+                return lines, cursor
 
             def sink(line: LogLine) -> None:
                 record = self._workload.parse(line)
@@ -95,9 +95,3 @@ class Audience:
             # Host 0 may be the only one that reports steps, so its tail would not do.
             self._copiers[host] = LogCopier(self._attempt, host, read, sink, tail_only=not followed and host != 0)
         return self._copiers[host]
-
-    def _without_secrets(self, line: LogLine) -> LogLine:
-        text = line.text
-        for secret in self._secrets:
-            text = text.replace(secret, "[secret]")
-        return LogLine(line.time, text)

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from components.concealment import Concealer, written_secrets
 from components.errors import MeshmarkError, UnavailableError
 from components.secrets import resolve_secret
 from components.store.blobs import StoreError, is_remote
@@ -145,7 +146,7 @@ class Supervisor:
             self._workload,
             followed=self._followed,
             listener=self._listener,
-            secrets=self._secrets,
+            concealer=self._concealer,
             threads=self._threads,
         )
         current = self._current = _Current(
@@ -191,7 +192,7 @@ class Supervisor:
         if isinstance(decision, Wait):
             current.waiting = decision
             return None
-        return _as_entry(decision, status, now)
+        return _as_entry(decision, status, now, self._concealer)
 
     def _keep_logs(self, current: _Current, now: float) -> None:
         current.audience.pull(self._followed, now)
@@ -268,21 +269,21 @@ class Supervisor:
         return self._first_admitted_at
 
     @cached_property
-    def _secrets(self) -> list[str]:
-        """The values to keep out of stored logs: those that this step is allowed to read."""
-        values = []
+    def _concealer(self) -> Concealer:
+        """For the secrets that this step is allowed to read."""
+        values = list(written_secrets(self._run.spec).values())
         for reference in self._run.spec.secrets.values():
             with suppress(MeshmarkError):
                 values.append(resolve_secret(reference, self._run.spec))
-        return values
+        return Concealer(values)
 
 
-def _as_entry(ending: Ending, status: GangStatus, now: float) -> End:
+def _as_entry(ending: Ending, status: GangStatus, now: float, concealer: Concealer) -> End:
     return End(
         at=now,
         cause=ending.cause,
         outcome=None if ending.restart else ending.outcome,
-        reason=ending.reason + (f" Its last lines:\n{ending.evidence}" if ending.evidence else ""),
+        reason=concealer.text(ending.reason) + (f" Its last lines:\n{ending.evidence}" if ending.evidence else ""),
         blamed=list(ending.blamed),
         hosts=[
             HostEnd(where=host.where, exit_code=host.exit_code, started_at=host.started_at) for host in status.hosts

@@ -10,7 +10,7 @@ from components.steps.parameters import spec_from_parameters
 
 def compiled(*words, seed="0"):
     command = [sys.executable, "-m", "pipelines.compile", *words]
-    subprocess.run(command, check=True, capture_output=True, env={"PYTHONHASHSEED": seed})
+    subprocess.run(command, check=True, capture_output=True, env={"PYTHONHASHSEED": seed, "MINE": "hunter2"})
     return Path("pipeline.yaml").read_text()
 
 
@@ -56,9 +56,12 @@ def test_a_spec_file_its_overrides_and_the_site_file_are_compiled_in():
     Path("nightly.yaml").write_text("target: {kind: job}\nenv: {RUN: 'python3 {{$}}'}\n")
     Path("meshmark.yaml").write_text("results: gs://bucket/results\n")
 
-    parameters = yaml.safe_load(compiled("nightly.yaml", "env.A=b c"))["root"]["inputDefinitions"]["parameters"]
+    parameters = yaml.safe_load(compiled("nightly.yaml", "env.A=b c", "secrets.B=env:MINE"))["root"][
+        "inputDefinitions"
+    ]["parameters"]
     Path("nightly.yaml").unlink()
     spec = spec_from_parameters(*(parameters[name]["defaultValue"] for name in ("spec", "overrides", "site")))
 
     assert (spec.name, spec.results) == ("nightly", "gs://bucket/results")
     assert spec.env == {"RUN": "python3 {{$}}", "A": "b c"}
+    assert "hunter2" not in Path("pipeline.yaml").read_text()

@@ -51,14 +51,18 @@ def test_text_arrives_as_written_and_secrets_are_never_stored():
     for package in ("components", "pipelines", "trainer"):
         Path(package).mkdir()
         Path(package, "__init__.py").write_text("raise SystemExit('the wrong package')")
-    script = 'printf %s "$1|$TEXT" > got; echo "token $TOKEN"'
+    script = 'printf %s "$1|$TEXT" > got; echo "token $TOKEN $HF_TOKEN"'
     words = [*command(json.dumps(["sh", "-c", script, "sh", AWKWARD]), hosts=1), f"env.TEXT={AWKWARD}"]
+    words += ["env.HF_TOKEN=hf_0123456789"]
 
     result = meshmark_json("run", *words, "secrets.TOKEN=env:MINE", "results=python3 é", env={"MINE": "hunter2"})
 
     assert Path("got").read_text() == f"{AWKWARD}|{AWKWARD}"
-    assert meshmark("logs", result["run_id"], "--results", "python3 é").stdout == "[host 0] token [secret]\n"
-    assert not [path for path in Path("python3 é").rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
+    assert meshmark("logs", result["run_id"], "--results", "python3 é").stdout == "[host 0] token [secret] [secret]\n"
+    stored = {path: path.read_bytes() for path in Path("python3 é").rglob("*") if path.is_file()}
+    assert not [path for path, data in stored.items() if b"hunter2" in data]
+    assert [path.name for path, data in stored.items() if b"hf_0123456789" in data] == ["spec.json"]
+    assert "secrets.HF_TOKEN=" in result["notes"][0]
 
 
 def test_a_terminal_shows_ticks_and_progress_and_a_fixed_limit_sets_the_exit_code():

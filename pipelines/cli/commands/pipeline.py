@@ -86,6 +86,7 @@ def plan(
     as_json: JsonOption = False,
 ) -> None:
     """Show what would be created, offline."""
+    from components.concealment import exposure_warnings
     from components.images.step import describe_image
     from components.readiness import prospective_gang
     from components.spec.load import load_spec
@@ -100,6 +101,8 @@ def plan(
         "image": describe_image(resolved),
         **open_workload(resolved).describe(),
     }
+    if exposed := exposure_warnings(resolved):
+        planned["warnings"] = [*planned.get("warnings", []), *exposed]
     if compile_step:
         from components.workloads.fit import compile_for_target
 
@@ -112,7 +115,7 @@ def plan(
     warnings = [*planned.pop("warnings", []), *planned["image"].pop("warnings", [])]
     print(yaml.safe_dump(planned, sort_keys=False, allow_unicode=True, width=120), end="")
     for warning in warnings:
-        console(stderr=True).print(f"Warning: {warning}", style="yellow")
+        warn(warning)
 
 
 @commands.command(rich_help_panel=_PANEL)
@@ -150,12 +153,15 @@ def compile_command(
     as_json: JsonOption = False,
 ) -> None:
     """Write the pipeline as YAML, with SPEC as the default of its `spec` parameter."""
+    from components.concealment import exposure_warnings
     from components.steps.portable import never_uploaded, tied_to_this_machine
 
     if "=" in spec and ":" not in spec.partition("=")[0] and not Path(spec[:255]).exists():
         spec, overrides = DEFAULT_SPEC, [spec, *(overrides or ())]
     resolved = compile_pipeline(output, spec, overrides or (), steps_image)
     missing = [*tied_to_this_machine(resolved), *missing_from_site(resolved), *never_uploaded(resolved)]
+    for warning in exposure_warnings(resolved):
+        warn(warning)
     if as_json:
         image = resolved.engine.steps_image or DEFAULT_STEPS_IMAGE
         print_json({"pipeline": str(output), "steps_image": image, "missing": missing})

@@ -1,0 +1,50 @@
+import json
+from urllib.parse import quote
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from components.concealment import Concealer, exposure_warnings, shown_spec
+from components.spec.load import load_spec
+from trainer.records import Step, decode, encode
+
+
+@given(st.text("'\"\\/ é&+.*$ab1", min_size=4).filter(lambda text: text == text.strip()))
+def test_a_secret_is_hidden_as_text_in_json_and_in_a_url(secret):
+    line = f"<{secret}> <{json.dumps(secret)[1:-1]}> <{quote(secret, safe='')}>"
+
+    assert Concealer([secret]).text(line) == "<[secret]> <[secret]> <[secret]>"
+
+
+def test_each_line_of_a_key_file_is_hidden():
+    assert Concealer(['{\n "key": "abcdef"\n}']).text('read { "key": "abcdef" }') == "read { [secret] }"
+
+
+def test_a_secret_of_digits_leaves_the_figures_of_a_step_alone():
+    step, concealer = Step(step=7, seconds=0.154321, loss=5432.5), Concealer(["5432"])
+
+    assert decode(concealer.text(encode(step))) == step
+    assert concealer.text("The port is 5432.") == "The port is [secret]."
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "shown"),
+    [
+        ("env.HF_TOKEN", "hf_0123456789", "[secret]"),
+        ("env.wandb_api_key", "0123456789abcdef", "[secret]"),
+        ("engine.env.AWS_SECRET_ACCESS_KEY", "/k7+MDENG/bPxRfi", "[secret]"),
+        ("env.HTTPS_PROXY", "http://me:step@proxy:3128", "http://[secret]@proxy:3128"),
+        ("env.HTTPS_PROXY", "http://proxy:3128/a@b", None),
+        ("env.TOKENIZERS_PARALLELISM", "false-or-true", None),
+        ("env.EOS_TOKEN", "<|endoftext|>", None),
+        ("env.USE_TOKEN", "disabled", None),
+        ("env.SSH_PRIVATE_KEY", "/keys/id_ed25519", None),
+    ],
+)
+def test_a_credential_written_into_a_variable_is_hidden_in_the_result_with_a_warning(key, value, shown):
+    spec = load_spec("hello", [f"{key}={value}"])
+    section = shown_spec(spec)["engine"] if key.startswith("engine") else shown_spec(spec)
+
+    assert list(section["env"].values()) == [shown or value]
+    assert [warning.split()[0] for warning in exposure_warnings(spec)] == ([key] if shown else [])
