@@ -1,16 +1,20 @@
 """The entry point of the `meshmark` command."""
 
 import importlib
-import pkgutil
 import sys
 from typing import Annotated
 
 import typer
 
 from components.errors import MeshmarkError
-from pipelines.cli import commands
 from pipelines.cli.common import print_json
 from trainer import __version__
+
+# The modules of pipelines/cli/commands, in the order of --help.
+_COMMANDS = (
+    *("pipeline", "sweep", "schedule", "results", "history", "analyze"),
+    *("runs", "setup", "build", "accelerators"),
+)
 
 
 def _show_version(wanted: bool) -> None:
@@ -28,8 +32,8 @@ def build_app() -> typer.Typer:
     ) -> None:
         """Does multi-host JAX training still work on your accelerators, and is it as fast as it was?"""
 
-    for module in pkgutil.iter_modules(commands.__path__):
-        app.add_typer(importlib.import_module(f"{commands.__name__}.{module.name}").commands)
+    for module in _COMMANDS:
+        app.add_typer(importlib.import_module(f"pipelines.cli.commands.{module}").commands)
     return app
 
 

@@ -25,7 +25,7 @@ _COLUMNS = (
 )
 
 
-@commands.command()
+@commands.command(rich_help_panel="Prepare a site")
 def accelerators(
     names: Annotated[
         list[str] | None, typer.Argument(metavar="[NAME]...", help="Such as v5litepod-256 or h100-80gb-8.")

@@ -14,7 +14,7 @@ StepsBaseOption = Annotated[
 ]
 
 
-@commands.command()
+@commands.command(rich_help_panel="Prepare a site")
 def build(
     spec: SpecArgument = "{format: 1}",
     overrides: OverridesArgument = None,
