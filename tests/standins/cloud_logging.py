@@ -1,8 +1,10 @@
 """Cloud Logging's entries.list, with as much of its query language as meshmark uses."""
 
+import json
 import operator
 import re
 import time
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from tests.standins.discovery import GoogleStandIn, Violation
@@ -29,17 +31,18 @@ class CloudLogging(GoogleStandIn):
     def __init__(self):
         super().__init__()
         self.entries = []
+        self.task_id = "{}-group0-{}"  # Batch's documentation also shows task/UID-group0-N/0/0.
 
     def write(self, job, task, text, *, at=None, source="task", severity="INFO"):
         with self.lock:
             self.entries.append(
                 {
                     "logName": f"projects/{job['name'].split('/')[1]}/logs/batch_{source}_logs",
-                    "labels": {"job_uid": job["uid"], "task_id": f"task/{job['uid']}-group0-{task}/0/0"},
+                    "labels": {"job_uid": job["uid"], "task_id": self.task_id.format(job["uid"], task)},
                     "timestamp": stamp(at),
                     "insertId": f"{len(self.entries):08}",
                     "severity": severity,
-                    "textPayload" if isinstance(text, str) else "jsonPayload": text,
+                    **_payload(text),
                 }
             )
 
@@ -53,6 +56,15 @@ class CloudLogging(GoogleStandIn):
         last = first + min(body["pageSize"], 1000)
         reply = {"entries": ordered[first:last], "nextPageToken": last < len(ordered) and str(last)}
         return {key: value for key, value in reply.items() if value}
+
+
+def _payload(line):
+    """Batch stores a line that is a JSON object as a Struct, whose keys have no order and whose numbers are doubles."""
+    with suppress(ValueError):
+        parsed = json.loads(line, parse_int=float, object_pairs_hook=lambda pairs: dict(reversed(pairs)))
+        if isinstance(parsed, dict):
+            return {"jsonPayload": parsed}
+    return {"textPayload": line}
 
 
 def _parse(text):

@@ -11,10 +11,10 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from typing import NamedTuple
 
-from components.targets.base import MAX_LINE_BYTES, LogLine
+from components.targets.base import LogLine
+from components.targets.batch.entries import task_of, text_of, to_nanoseconds, to_rfc3339
 from components.targets.batch.job import GREETING, Object
 from components.targets.batch.services import Logging
 
@@ -23,7 +23,6 @@ _MOST_READERS = 32
 # A filter may have 20,000 characters.
 _TASKS_IN_A_FILTER = 100
 _LINES_AT_ONCE = 20_000
-_TASK = re.compile(r"-group0-(\d+)(?:/|$)")
 _GREETING = re.compile(rf"{GREETING}(\d+) (\S*)")
 
 
@@ -76,7 +75,7 @@ class JobLogs:
         sleep: Callable[[float], None] = time.sleep,
     ) -> None:
         self._logging, self._uid, self._delay_s = logging, job["uid"], delay_s
-        self._created = _nanoseconds(job["createTime"])
+        self._created = to_nanoseconds(job["createTime"])
         self._gap_s, self._interval_s = 60 / reads_per_minute, reading_interval(hosts, reads_per_minute)
         self._clock, self._sleep = clock, sleep
         self._lock = threading.Lock()
@@ -92,9 +91,9 @@ class JobLogs:
             if set(tasks) <= self.greetings.keys() or not (urgently or self._clock() >= self._greetings_due_at):
                 return
             for entry in self._entries(f'{self._scope("task")} AND textPayload:"{GREETING.strip()}"'):
-                if said := _GREETING.fullmatch(_text(entry)):
-                    at = _nanoseconds(entry["timestamp"]) / 1e9
-                    self.greetings.setdefault(_task_of(entry), Greeting(int(said[1]), said[2], at))
+                if said := _GREETING.fullmatch(text_of(entry)):
+                    at = to_nanoseconds(entry["timestamp"]) / 1e9
+                    self.greetings.setdefault(task_of(entry), Greeting(int(said[1]), said[2], at))
             self._greetings_due_at = self._clock() + self._interval_s
 
     def last_words(self, task: int | None) -> list[str]:
@@ -108,7 +107,7 @@ class JobLogs:
                 entries = self._logging.page(condition, newest_first=True, size=20).get("entries", ())
                 # A task's own lines say more than the agent's report that it failed.
                 told = [each for each in entries if each["logName"].endswith("task_logs")] or entries
-                self._last_words[key] = [_text(entry) for entry in reversed(told[:3])]
+                self._last_words[key] = [text_of(entry) for entry in reversed(told[:3])]
             return self._last_words[key]
 
     def hurry(self, task: int) -> None:
@@ -140,18 +139,18 @@ class JobLogs:
         others = sorted(idle, key=lambda task: self._tails[task].due_at)
         tails = {task: self._tails[task] for task in [first, *others][:_TASKS_IN_A_FILTER]}
         wanted = " OR ".join(
-            f'({self._of_task(task)} AND timestamp>="{_rfc3339(tail.start.nanoseconds)}")'
+            f'({self._of_task(task)} AND timestamp>="{to_rfc3339(tail.start.nanoseconds)}")'
             for task, tail in tails.items()
         )
         # Entries arrive out of order, so the newest are left until those before them must have come.
-        settled = _rfc3339(round((time.time() - self._delay_s) * 1e9))
+        settled = to_rfc3339(round((time.time() - self._delay_s) * 1e9))
         condition, token = f'{self._scope("task")} AND timestamp<="{settled}" AND ({wanted})', ""
         found: dict[int, list[tuple[Position, str]]] = defaultdict(list)
         while True:
             page = self._logging.page(condition, token=token)
             for entry in page.get("entries", ()):
-                position = Position(_nanoseconds(entry["timestamp"]), entry["insertId"])
-                found[_task_of(entry)].append((position, _text(entry)))
+                position = Position(to_nanoseconds(entry["timestamp"]), entry["insertId"])
+                found[task_of(entry)].append((position, text_of(entry)))
             token = page.get("nextPageToken", "")
             if not token or sum(map(len, found.values())) >= _LINES_AT_ONCE:
                 break
@@ -178,37 +177,7 @@ class JobLogs:
 
     def _scope(self, source: str) -> str:
         name = f"projects/{self._logging.project}/logs/batch_{source}_logs"
-        return f'logName="{name}" AND labels.job_uid="{self._uid}" AND timestamp>="{_rfc3339(self._created)}"'
+        return f'logName="{name}" AND labels.job_uid="{self._uid}" AND timestamp>="{to_rfc3339(self._created)}"'
 
     def _of_task(self, task: int) -> str:
         return f'labels.task_id=~"-group0-{task}(/|$)"'
-
-
-def _task_of(entry: Object) -> int:
-    """-1 for a line that belongs to no task."""
-    found = _TASK.search(entry.get("labels", {}).get("task_id", ""))
-    return int(found[1]) if found else -1
-
-
-def _text(entry: Object) -> str:
-    """A logging agent may have taken a line of JSON apart."""
-    parsed = entry.get("jsonPayload")
-    text = json.dumps(_with_integers(parsed), separators=(",", ":")) if parsed else entry.get("textPayload", "")
-    return str(text).removesuffix("\n")[:MAX_LINE_BYTES]
-
-
-def _with_integers(value: object) -> object:
-    """Cloud Logging stores every number as a double."""
-    if isinstance(value, dict):
-        return {key: _with_integers(item) for key, item in value.items()}
-    return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
-def _nanoseconds(stamp: str) -> int:
-    whole, _, fraction = stamp.removesuffix("Z").partition(".")
-    return int(datetime.fromisoformat(f"{whole}Z").timestamp()) * 10**9 + int(fraction.ljust(9, "0"))
-
-
-def _rfc3339(nanoseconds: int) -> str:
-    whole, fraction = divmod(nanoseconds, 10**9)
-    return f"{datetime.fromtimestamp(whole, UTC):%Y-%m-%dT%H:%M:%S}.{fraction:09}Z"

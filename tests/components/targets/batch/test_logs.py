@@ -8,6 +8,7 @@ from components.targets.batch.logs import JobLogs
 from components.targets.batch.services import Logging
 from tests.standins.batch import ON_BATCH, PROJECT
 from tests.standins.cloud_logging import stamp
+from trainer import records
 
 JOB = {"name": f"projects/{PROJECT}/locations/l/jobs/j", "uid": "j-1", "createTime": stamp(time.time() - 3600)}
 
@@ -78,3 +79,23 @@ def test_a_line_that_arrives_late_and_lines_of_one_instant_are_each_read_once(ba
     assert first == ["a", "b"]
     assert drain(open_logs(1, reads_per_minute=1e6), 0, cursor)[0] == ["b2", "c", "d"]
     assert drain(logs, 0)[0] == ["a", "b", "b2"]
+
+
+@pytest.mark.parametrize("task_id", ["{}-group0-{}", "task/{}-group0-{}/0/0"])
+def test_a_task_gets_its_own_lines_under_either_form_of_its_id(batch, task_id):
+    batch.logging.task_id = task_id
+    for task in (1, 10):
+        batch.logging.write(JOB, task, f"from {task}")
+
+    assert drain(open_logs(1, reads_per_minute=1e6), 1)[0] == ["from 1"]
+
+
+def test_a_record_is_still_a_record_after_batch_has_taken_its_json_apart(batch):
+    sent = [records.Step(n=4, t=1.7e9, step=3, seconds=0.25), records.Joined(environment={"mesh": [2, 4], "é": 1e300})]
+    for record in sent:
+        batch.logging.write(JOB, 0, records.encode(record))
+
+    texts = drain(open_logs(1, reads_per_minute=1e6), 0)[0]
+
+    assert [*map(records.decode, texts)] == sent
+    assert '{"mesh":[2,4],"é":1e+300}' in texts[1]

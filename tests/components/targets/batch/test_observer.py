@@ -115,7 +115,7 @@ def test_a_host_ends_only_when_its_last_line_can_be_read(batch, launch):
     target, gang = launch("target.log_delay=1s", greeted=[0, 1])
     target.observe(gang)
     assert read_on(target, gang, 0)[0] == []
-    batch.logging.write(batch.jobs[gang.name], 0, {"step": 3.0, "step_time_s": 1.5})
+    batch.logging.write(batch.jobs[gang.name], 0, '{"step": 3, "step_time_s": 1.5}')
     batch.end_task(gang.name, 0, 0)
 
     eventually(lambda: target.observe(gang).hosts[0].state is HostState.ENDED)
