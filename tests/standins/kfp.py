@@ -54,6 +54,7 @@ class Kfp(Executes, StandIn):
         self.profiles = None  # The namespaces that the user may use, on a multi-user installation.
         self.experiments, self.runs, self.recurring = {}, {}, {}
         self.orphaned = []
+        self.slow_to_answer = False  # Whether a question about a run is answered only once the run has ended.
         self._faults = defaultdict(deque)
 
     def fail(self, operation, *statuses, after_effect=False):
@@ -105,10 +106,15 @@ class Kfp(Executes, StandIn):
         self._check_pipeline(body)
         run_id = _added(self.runs, "run_id", body)["run_id"]
         self.execute(run_id, body["pipeline_spec"], body["runtime_config"].get("parameters", {}), run_id)
-        return self.GetRun({"run_id": run_id}, None)
+        return self._run(run_id)
 
     def GetRun(self, parameters, body):
-        run, execution = _found(self.runs, parameters["run_id"]), self.executions[parameters["run_id"]]
+        if self.slow_to_answer:
+            self.executions[parameters["run_id"]].wait()
+        return self._run(parameters["run_id"])
+
+    def _run(self, run_id):
+        run, execution = _found(self.runs, run_id), self.executions[run_id]
         history = ["PENDING", *["CANCELING"] * execution.cancelled]
         state = {"CANCELLED": "FAILED", "RUNNING": history[-1] if execution.cancelled else "RUNNING"}.get(
             execution.state, execution.state

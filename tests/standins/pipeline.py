@@ -14,6 +14,8 @@ from pathlib import Path
 from google.protobuf import json_format
 from kfp.pipeline_spec import pipeline_spec_pb2
 
+from tests.standins.warm import WarmProcess
+
 
 def pipeline_problems(pipeline, parameters):
     """Holds a request's pipeline to KFP's protocol buffers, and its parameters to the pipeline."""
@@ -33,34 +35,41 @@ def pipeline_problems(pipeline, parameters):
 class Processes:
     """Runs each container's command on this machine, in a folder of its own. The image is not used."""
 
-    def __init__(self, env=None):
+    def __init__(self, env=None, *, start=WarmProcess):
         self.env = env or {}  # What the engine adds to a step's environment.
-        self._running = set()
+        self._start, self._running, self._kills = start, set(), 0
 
     def run(self, container, command_for):
         with tempfile.TemporaryDirectory() as folder:
-            output = Path(folder, "output.json")
+            output, log, kills = Path(folder, "output.json"), Path(folder, "log"), self._kills
+            log.touch()
             path = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
             given = {each["name"]: each["value"] for each in container.get("env", ())}
-            process = subprocess.Popen(
-                command_for(str(output), folder),
-                cwd=folder,
-                env=os.environ | path | given | self.env,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,
-                text=True,
-            )
+            env = os.environ | path | given | self.env
+            process = self._start(command_for(str(output), folder), cwd=folder, env=env, log=log)
             self._running.add(process)
-            log = process.communicate()[0]
+            if self._kills != kills:  # While it started.
+                _kill(process)
+            code = process.wait()
             self._running.discard(process)
-            return process.returncode, log, output.read_text() if output.exists() else ""
+            return code, log.read_text(), output.read_text() if output.exists() else ""
 
     def kill(self):
+        self._kills += 1
         for process in list(self._running):
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
+            _kill(process)
+
+
+def _cold_process(command, *, log, **options):
+    with log.open("ab") as file:
+        streams = {"stdin": subprocess.DEVNULL, "stdout": file, "stderr": file}
+        return subprocess.Popen(command, start_new_session=True, **streams, **options)
+
+
+def _kill(process):
+    for kill in (os.kill, os.killpg):  # It may have no group of its own yet.
+        with suppress(ProcessLookupError):
+            kill(process.pid, signal.SIGKILL)
 
 
 class Execution:
@@ -171,8 +180,8 @@ class Executes:
         self.containers = lambda: Processes(self.step_marks)
 
     def on_one_machine(self):
-        """Steps do share this machine here, so they may as well be told nothing else."""
-        self.containers = Processes
+        """Steps do share this machine here, so they may as well be told nothing else. Each is a new interpreter."""
+        self.containers = lambda: Processes(start=_cold_process)
 
     def execute(self, key, pipeline, parameters, job_id):
         execution = self.executions[key] = Execution(

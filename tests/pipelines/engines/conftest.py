@@ -1,14 +1,28 @@
+import copy
 import json
 from pathlib import Path
 
 import pytest
 
 from pipelines.cli.main import main
-from pipelines.engines import following
+from pipelines.compile import _fixed, pipeline_document
+from pipelines.engines import following, remote, scheduling
 from tests.standins.batch import ON_BATCH, batch_cloud
 from tests.standins.buckets import ResultsStorage
 
 STEPS_IMAGE = f"example.com/steps@sha256:{'1' * 64}"
+_COMPILED = {}
+
+
+@pytest.fixture(autouse=True)
+def _compile_each_pipeline_once(monkeypatch):
+    def document(spec):
+        if (key := json.dumps(_fixed(spec))) not in _COMPILED:
+            _COMPILED[key] = pipeline_document(spec)
+        return copy.deepcopy(_COMPILED[key])
+
+    for module in (remote, scheduling):
+        monkeypatch.setattr(module, "pipeline_document", document)
 
 
 @pytest.fixture
@@ -48,8 +62,8 @@ def storage(monkeypatch):
 @pytest.fixture
 def site(storage, monkeypatch, command):
     """A site whose results are in Cloud Storage and whose hosts run on Batch. It gives Batch's stand-in."""
-    monkeypatch.setattr(following, "POLL_S", 0.3)
-    monkeypatch.setattr(following, "ASK_ENGINE_EVERY_S", 0.3)
+    monkeypatch.setattr(following, "POLL_S", 0.1)
+    monkeypatch.setattr(following, "ASK_ENGINE_EVERY_S", 0.1)
     with batch_cloud(monkeypatch) as batch:
         command("site", "results=gs://results/team", f"engine.steps_image={STEPS_IMAGE}", *ON_BATCH)
         Path("nightly.yaml").write_text("workload: {kind: command, command: echo up}\n")

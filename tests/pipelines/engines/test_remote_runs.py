@@ -130,7 +130,7 @@ def test_a_steps_image_of_another_version_is_refused_with_the_fix(kfp, site, com
 
 
 def test_following_ends_with_a_message_when_the_store_is_lost(kfp, site, storage, command, monkeypatch):
-    monkeypatch.setattr(following, "PATIENCE_S", 1)
+    monkeypatch.setattr(following, "PATIENCE_S", 0.3)
     once_submitted(kfp, lambda: storage.fail("get", *[ApiError(403, "No access.")] * 1000))
 
     error = command("run", "nightly.yaml", "--engine=kfp", "--run-id=r1", exit_code=4)["error"]
@@ -141,7 +141,7 @@ def test_following_ends_with_a_message_when_the_store_is_lost(kfp, site, storage
 
 
 def test_following_outlasts_a_lost_engine_but_not_for_ever(kfp, site, command, monkeypatch):
-    monkeypatch.setattr(following, "PATIENCE_S", 2)
+    monkeypatch.setattr(following, "PATIENCE_S", 0.5)
     once_submitted(kfp, lambda: setattr(kfp, "token", "a new one"))
 
     error = command("run", "nightly.yaml", "--engine=kfp", "--run-id=r1", exit_code=4)["error"]

@@ -41,6 +41,7 @@ def kfp_command(server, *words):
 
 def test_the_kfp_command_runs_the_yaml_as_it_was_compiled(kfp, pipeline, command):
     kfp.on_one_machine()
+    kfp.slow_to_answer = True  # The command would otherwise sleep for 5 s at a time.
 
     output = kfp_command(kfp, "run", "submit", "-e", "benchmarks", "-f", pipeline, "--timeout", "280")
 
@@ -90,11 +91,11 @@ def test_the_kfp_client_schedules_follows_and_cancels(kfp, pipeline, command):
     run_id = kfp.fire(schedule.recurring_run_id)
     while not started.exists():
         assert client.get_run(run_id).state == "RUNNING", kfp.last.log
-        time.sleep(0.5)
+        time.sleep(0.1)
 
     client.terminate_run(run_id)
 
-    assert client.wait_for_run_completion(run_id, timeout=280, sleep_duration=1).state == "FAILED"
+    assert client.wait_for_run_completion(run_id, timeout=280, sleep_duration=0.2).state == "FAILED"
     run = Run.find(open_blobs("results"), run_id)
     assert run.is_closed()
     assert run.result().outcome in ("cancelled", "unavailable")  # KFP tells an exit task only that something failed.
