@@ -1,7 +1,7 @@
 """Reading text as people save it, and writing it for people."""
 
-import codecs
 import difflib
+import json
 import re
 from collections.abc import Iterable
 
@@ -9,21 +9,12 @@ from components.errors import BadInputError
 
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def decode_text(data: bytes, source: str) -> str:
     """Text with LF line ends, from UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
-    if encoding == "utf-8-sig" and b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
     try:
-        text = data.decode(encoding)
+        text = data.decode(json.detect_encoding(data))  # It goes by the mark, or by the zeros around a first letter.
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise BadInputError(f"{source}, line {line}: this is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None

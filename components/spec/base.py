@@ -2,6 +2,7 @@
 
 import math
 import re
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, WithJsonSchema
@@ -11,8 +12,14 @@ from components.spec.document import with_json_types
 if TYPE_CHECKING:
     from components.spec.model import Spec
 
-_UNIT_SECONDS = {"d": 86400.0, "h": 3600.0, "m": 60.0, "s": 1.0, "ms": 0.001}
-_DURATION_PART = re.compile(r"(\d+(?:\.\d+)?)\s*(ms|[dhms])\s*")
+_UNIT_SECONDS = {
+    **dict.fromkeys(("d", "day", "days"), 86400.0),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600.0),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60.0),
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
+    "ms": 0.001,
+}
+_DURATION_PART = re.compile(rf"(?<![\d.])(\d*\.?\d+)\s*({'|'.join(_UNIT_SECONDS)})(?![a-z])\s*")
 _LONGEST_S = 366 * 86400
 
 
@@ -100,7 +107,7 @@ Duration = Annotated[
     WithJsonSchema({"type": ["string", "number"], "examples": ["90s", "5m", "1h30m"]}),
 ]
 # Data that is handed on as it is, such as a pod patch. Unquoted numbers and booleans take their JSON types.
-FreeForm = Annotated[dict[str, Any], BeforeValidator(with_json_types)]
+FreeForm = Annotated[dict[str, Any], BeforeValidator(partial(with_json_types, keep_versions=True))]
 ProcessText = Annotated[str, AfterValidator(_process_text)]
 SecretReference = Annotated[str, AfterValidator(_secret_reference)]
 VariableName = Annotated[str, AfterValidator(_variable_name)]

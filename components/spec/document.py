@@ -14,6 +14,14 @@ MAX_VALUES = 100_000
 _TOO_DEEP = f"values nest more than {MAX_DEPTH} levels deep"
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _JSON_SCALAR = re.compile(r"true|false|-?(0|[1-9]\d{0,17})(\.\d+)?([eE][-+]?\d{1,2})?")
+_VERSION = re.compile(r"\d+\.\d+0")
+# Slips that are hard to see, or that the parser reports in other words and often on a later line.
+_SLIPS = (
+    (r"^ *\t", "is indented with a tab. Use spaces"),
+    (r"^ *\xa0|:\xa0", "has a no-break space, as text copied from a page often does. Type a plain one"),
+    (r"^[ \t]*//", "starts with //. A comment starts with #"),
+    (r"^```", "is a Markdown fence. Remove it"),
+)
 
 
 class Unquoted(str):
@@ -26,15 +34,20 @@ def is_null(value: object) -> bool:
     return value is None or (isinstance(value, Unquoted) and value in _NULLS)
 
 
-def with_json_types(value: Any) -> Any:
-    """For data that has no schema: unquoted numbers, booleans and nulls become what JSON would make of them."""
+def with_json_types(value: Any, *, keep_versions: bool = False) -> Any:
+    """For data that has no schema: unquoted numbers, booleans and nulls become what JSON would make of them.
+
+    With `keep_versions`, a number that would lose a digit, such as `1.10`, stays text.
+    """
     if isinstance(value, dict):
-        return {str(key): with_json_types(item) for key, item in value.items()}
+        return {str(key): with_json_types(item, keep_versions=keep_versions) for key, item in value.items()}
     if isinstance(value, list):
-        return [with_json_types(item) for item in value]
-    if isinstance(value, Unquoted):
-        return None if is_null(value) else json.loads(value) if _JSON_SCALAR.fullmatch(value) else str(value)
-    return value
+        return [with_json_types(item, keep_versions=keep_versions) for item in value]
+    if not isinstance(value, Unquoted):
+        return value
+    if _JSON_SCALAR.fullmatch(value) and not (keep_versions and _VERSION.fullmatch(value)):
+        return json.loads(value)
+    return None if is_null(value) else str(value)
 
 
 def parse_document(text: str, source: str) -> Any:
@@ -47,7 +60,7 @@ def parse_document(text: str, source: str) -> Any:
     with suppress(ValueError, RecursionError):
         data = json.loads(text, parse_int=Unquoted, parse_float=Unquoted, object_pairs_hook=_without_duplicates)
         return _from_json(data, 0)
-    return _parse_yaml(text, source)
+    return _parse_yaml(re.sub(r"(?m)^\t[ \t]*+$", "", text), source)  # YAML refuses a tab even on an empty line.
 
 
 def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -60,10 +73,13 @@ def _from_json(value: Any, depth: int) -> Any:
     if depth > MAX_DEPTH:
         raise ValueError("too deep")
     if isinstance(value, dict):
-        return {key: _from_json(item, depth + 1) for key, item in value.items()}
+        return {_from_json(key, depth): _from_json(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list):
         return [_from_json(item, depth + 1) for item in value]
-    return value if isinstance(value, str) else Unquoted(json.dumps(value))
+    if not isinstance(value, str):
+        return Unquoted(json.dumps(value))
+    value.encode()  # Raises on half a surrogate pair, which JSON lets through and nothing can store.
+    return value
 
 
 def _parse_yaml(text: str, source: str) -> Any:
@@ -82,12 +98,24 @@ def _parse_yaml(text: str, source: str) -> Any:
         mark = error.problem_mark or error.context_mark
         where = f"{source}, line {min(mark.line + 1, len(text.splitlines()))}" if mark else source
         problem = ", ".join(part for part in (error.context, error.problem) if part)
-        raise BadInputError(f"{where}: {problem}. Check its indentation (spaces only), quotes and brackets.") from None
+        raise BadInputError(f"{where}: {problem}. {_advice(text, mark.line if mark else 0)}.") from None
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, max(0, text.find(chr(error.character)))) + 1
+        raise BadInputError(f"{source}, line {line}: remove the control character U+{error.character:04X}.") from None
     except (yaml.YAMLError, UnicodeError) as error:
         raise BadInputError(f"{source} is not YAML or JSON: {str(error).splitlines()[0]}.") from None
     if len(roots) > 1:
         raise BadInputError(f"{source}, line {roots[1].start_mark.line + 1}: a second document starts. Keep only one.")
     return _Converter(source).convert(roots[0], 0) if roots else None
+
+
+def _advice(text: str, faulty: int) -> str:
+    """Looks for a slip on the line that the parser blames, counted from 0, and on the one before."""
+    for number, line in list(enumerate(text.split("\n"), start=1))[max(0, faulty - 1) : faulty + 1]:
+        for pattern, slip in _SLIPS[1:] if number == faulty else _SLIPS:  # An earlier tab was allowed where it is.
+            if re.search(pattern, line):
+                return f"Line {number} {slip}"
+    return "Check its indentation (spaces only), quotes and brackets"
 
 
 class _Converter:
@@ -100,15 +128,16 @@ class _Converter:
 
     def convert(self, node: Any, depth: int) -> Any:
         self._values += 1
+        self._characters += len(node.value) if node.id == "scalar" else 0
         if depth > MAX_DEPTH:
             raise self._error(node, _TOO_DEEP)
         if self._values > MAX_VALUES or self._characters > MAX_BYTES:
-            raise self._error(node, f"with aliases expanded, this passes {MAX_VALUES:,} values or {MAX_BYTES:,} bytes")
+            limit = f"{MAX_VALUES:,} values" if self._values > MAX_VALUES else f"{MAX_BYTES:,} characters"
+            raise self._error(node, f"with aliases expanded, this passes the limit of {limit}")
         if node.id == "sequence":
             return [self.convert(item, depth + 1) for item in node.value]
         if node.id == "mapping":
             return self._mapping(node, depth)
-        self._characters += len(node.value)
         return node.value if node.style else Unquoted(node.value)
 
     def _mapping(self, node: Any, depth: int) -> dict[str, Any]:
@@ -121,6 +150,7 @@ class _Converter:
             if key.value in lines:
                 raise self._error(key, f"{key.value} was already set on line {lines[key.value]}. Keep one of them")
             lines[key.value] = key.start_mark.line + 1
+            self._characters += len(key.value)
             value = self.convert(value_node, depth + 1)
             if key.value != "<<":
                 own[key.value] = value

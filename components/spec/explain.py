@@ -13,6 +13,9 @@ from components.spec.model import Spec
 from components.text import near_match
 
 _MOST_PROBLEMS = 12
+_MOST_EXAMINED = 100  # Each takes a search of the whole schema, and a wrong file can have many thousands.
+# What stands under these keys by mistake is likely to be the secret itself.
+_NEAR_SECRETS = re.compile(r"(^|\.)(secrets|alerts|token|git_token)($|\.)")
 _PLAIN_WORDS = {
     "int_parsing": "a whole number",
     "int_type": "a whole number",
@@ -28,13 +31,15 @@ _PLAIN_WORDS = {
 
 def explain(error: ValidationError, source: str) -> str:
     by_key: dict[str, str] = {}
-    for problem in error.errors():
+    for problem in error.errors(include_url=False)[:_MOST_EXAMINED]:
         key, parent, annotation = _locate(problem["loc"])
         # A value that fits no member of a union fails once for each; keep the most specific complaint.
         if key not in by_key or not problem["type"].endswith("_type"):
             by_key[key] = _sentence(problem, key, parent, annotation)
     lines = [line for key, line in by_key.items() if not any(other.startswith(f"{key}.") for other in by_key)]
-    if len(lines) > _MOST_PROBLEMS:
+    if error.error_count() > _MOST_EXAMINED:
+        lines[_MOST_PROBLEMS:] = ["And many more."]
+    elif len(lines) > _MOST_PROBLEMS:
         lines[_MOST_PROBLEMS:] = [f"And {len(lines) - _MOST_PROBLEMS} more."]
     return f"{source} is not a valid spec:\n" + "\n".join(f"  - {line}" for line in lines)
 
@@ -58,8 +63,9 @@ def _locate(location: tuple[int | str, ...]) -> tuple[str, Any, Any]:
 
 def _sentence(problem: Mapping[str, Any], key: str, parent: Any, annotation: Any) -> str:
     kind, value, context = problem["type"], problem["input"], problem.get("ctx", {})
+    shown = "(not shown)" if _NEAR_SECRETS.search(key) else _shown(value)
     if kind == "extra_forbidden":
-        return _unknown_key(key, parent)
+        return _unknown_key(key, str(problem["loc"][-1]), parent)
     if kind == "missing":
         return f"{key} is required."
     if kind == "union_tag_invalid":
@@ -72,15 +78,20 @@ def _sentence(problem: Mapping[str, Any], key: str, parent: Any, annotation: Any
         if isinstance(context["error"], SecretValueError):
             return f"{key}: {message}"
         whole_section = isinstance(value, dict) and schema.sections(annotation)
-        return message if whole_section else f"{key} is {_shown(value)}: {message}"
-    if kind.startswith("model_") and (found := schema.sections(annotation)):
+        return message if whole_section else f"{key} is {shown}: {message}"
+    if kind.startswith(("model_", "union_tag_not_found")) and (found := schema.sections(annotation)):
         keys = ", ".join(dict.fromkeys(name for section in found for name in section.model_fields))
-        return f"{key} is {_shown(value)}, but it is a section, with the keys {keys}."
+        return f"{key} is {shown}, but it is a section, with the keys {keys}."
     wanted = f"expected {_PLAIN_WORDS[kind]}" if kind in _PLAIN_WORDS else problem["msg"].replace("Input ", "it ", 1)
-    return f"{key} is {_shown(value)}: {wanted}."
+    return f"{key} is {shown}: {wanted}."
 
 
-def _unknown_key(key: str, parent: Any) -> str:
+def _unknown_key(key: str, written: str, parent: Any) -> str:
+    if "\xa0" in written:
+        return f"{key.strip()} has a no-break space in or before it, as text copied from a page often does. Retype it."
+    if "." in written:
+        outer, _, inner = written.partition(".")
+        return f"{key} has a dot, which only an override may have. In a file, indent `{inner}:` under `{outer}:`."
     prefix, dot, name = key.rpartition(".")
     allowed = [each for section in schema.sections(parent) for each in section.model_fields]
     if owners := [kind for kind, each in schema.kinds(schema.child(Spec, prefix)).items() if name in each.model_fields]:

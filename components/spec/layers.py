@@ -1,11 +1,15 @@
 """Laying the spec over the site file, and KEY=VALUE over both."""
 
+import re
+from decimal import Decimal
 from typing import Any
 
 from components.errors import BadInputError
 from components.spec import schema
 from components.spec.document import MAX_DEPTH, Unquoted, is_null, parse_document
 from components.spec.model import Spec
+
+_WITH_EXPONENT = re.compile(r"\d{1,18}(\.\d{1,18})?[eE]\+?\d{1,2}")
 
 
 def parse_override(word: str) -> dict[str, Any]:
@@ -47,8 +51,8 @@ def merge(lower: Any, upper: Any, annotation: Any = Spec) -> Any:
     if isinstance(upper, list):
         return [merge(None, item, schema.child(annotation, "0")) for item in upper]
     if not isinstance(upper, dict):
-        return upper
-    if isinstance(lower, list) and all(key.isdecimal() and int(key) < len(lower) for key in upper):
+        return _written_out(upper, annotation)
+    if isinstance(lower, list) and all(key.isdecimal() and float(key) < len(lower) for key in upper):
         changes = {int(key): value for key, value in upper.items()}
         item_type = schema.child(annotation, "0")
         return [merge(item, changes[i], item_type) if i in changes else item for i, item in enumerate(lower)]
@@ -60,6 +64,15 @@ def merge(lower: Any, upper: Any, annotation: Any = Spec) -> Any:
         else:
             merged[key] = merge(merged.get(key), value, below)
     return merged
+
+
+def _written_out(value: Any, annotation: Any) -> Any:
+    """`1e3` as `1000` where a whole number is wanted, since pydantic reads an exponent only into a float."""
+    if not (isinstance(value, str) and _WITH_EXPONENT.fullmatch(value)):
+        return value
+    accepted = schema.alternatives(schema.child(annotation, "0") or annotation)  # One item may stand for a list.
+    number = Decimal(value)
+    return Unquoted(int(number)) if int in accepted and str not in accepted and number == int(number) else value
 
 
 def combine(layers: list[dict[str, Any]]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -39,29 +40,26 @@ def site_results(site: str | None = None, overrides: Sequence[str] = ()) -> str:
 def load_spec(spec: str, overrides: Sequence[str] = (), site: str | None = None) -> Spec:
     """`spec` is a preset, a file, a URI or text. `site` is the site file's text, by default read from where we are."""
     source, text, name = find_spec(spec)
-    layers = [
-        {"name": name} if name else {},
-        _mapping(read_site() if site is None else site, SITE_FILE),
-        _mapping(text, source),
-        *map(parse_override, overrides),
-    ]
-    if not layers[2]:
+    site_layer, own_layer = _mapping(read_site() if site is None else site, SITE_FILE), _mapping(text, source)
+    if not own_layer:
         raise BadInputError(f"{source} is empty. `meshmark presets hello` prints a spec to start from.")
-    data = combine(layers)
+    data = ({"name": name} if name else {}) | combine([site_layer, own_layer, *map(parse_override, overrides)])
+    if isinstance(data.get("name"), str):
+        data["name"] = _composed(data["name"])
     if isinstance(data.get("env_file"), str) and isinstance(data.get("env", {}), dict):
         env_file = data.pop("env_file")
         data["env"] = parse_env_file(read_text(env_file), env_file) | data.get("env", {})
-    additions = [label for label, layer in ((SITE_FILE, layers[1]), ("its overrides", overrides)) if layer]
+    additions = [label for label, layer in ((SITE_FILE, site_layer), ("its overrides", overrides)) if layer]
     loaded = _validated(data, f"{source}, with {' and '.join(additions)}," if additions else source)
     return loaded.model_copy(update={"results": absolute(loaded.results)})
 
 
 def find_spec(spec: str) -> tuple[str, str, str | None]:
     """What to call the spec in messages, its text, and the benchmark's name if the spec gives none."""
-    word = spec.strip()
+    word = spec.removeprefix("\ufeff").strip()
     is_uri = re.fullmatch(r"[a-z0-9]+://[^\n]*", word)
     if is_uri or os.path.isfile(word) or word.startswith(("~", "/dev/")):  # noqa: PTH113 - Path raises on long text
-        stem = re.sub(r"[^\w .+=,@-]+", "-", Path(word).stem)[:50].strip(" .+=,@-")
+        stem = re.sub(r"[^\w .+=,@-]+", "-", _composed(Path(word).stem))[:50].strip(" .+=,@-")
         return word, read_text(word), stem or None
     if preset := presets().get(word.lower()):
         return f"The preset {preset.stem}", preset.read_text(encoding="utf-8"), preset.stem
@@ -89,10 +87,16 @@ def read_text(location: str) -> str:
     except StoreError as error:
         raise BadInputError(str(error)) from None
     except (OSError, ValueError, RuntimeError) as error:
-        raise BadInputError(f"Cannot read {location}: {getattr(error, 'strerror', error)}.") from None
+        problem = str(getattr(error, "strerror", error)).rstrip(".")
+        raise BadInputError(f"Cannot read {location}: {problem}.") from None
     if len(data) > most:
         raise BadInputError(f"{location} is larger than the limit of {MAX_BYTES:,} characters.")
     return decode_text(data, location)
+
+
+def _composed(name: str) -> str:
+    """macOS writes an accent apart from its letter, which must not give the benchmark a second history."""
+    return unicodedata.normalize("NFC", name)
 
 
 def _mapping(text: str, source: str) -> dict[str, Any]:
