@@ -1,10 +1,13 @@
 """Replaying the gate over results from anywhere, in a CSV file."""
 
 import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from components.errors import BadInputError
-from components.history.cells import DateOrder, DecimalMark, read_moments, read_numbers
+from components.history.moments import DateOrder, Moment, read_moments
+from components.history.numbers import DecimalMark, read_numbers
 from components.history.replay import is_comparable, new_tracker
 from components.history.sheet import Sheet, column_key, read_sheet
 from components.history.tracker import Finding, Status, Tracker
@@ -55,7 +58,7 @@ def judge_rows(text: str, source: str, layout: Layout, gate: Gate) -> list[Judge
     )
     trackers: dict[tuple[str, str], Tracker] = {}
     judged = {}
-    for row in _in_order_of_time([moment.order for moment in moments]):
+    for row in _in_order_of_time(names, moments):
         finding, value = None, values[row]
         if outcomes[row].lower() in _UNSOUND or drills[row].lower() in _TRUE:
             reason = f"Left out: the run was {'a drill' if drills[row].lower() in _TRUE else outcomes[row]}."
@@ -78,8 +81,17 @@ def _names(sheet: Sheet, column: str) -> list[str]:
     return [unicodedata.normalize("NFC", cell.text) for cell in cells]
 
 
-def _in_order_of_time(times: list[float]) -> list[int]:
-    """Rows of one date keep the file's order, which in a file that starts with the newest is from the bottom up."""
-    rows = range(len(times))
-    is_newest_first = bool(times) and times[0] > times[-1] and times == sorted(times, reverse=True)
-    return sorted(reversed(rows) if is_newest_first else rows, key=times.__getitem__)
+def _in_order_of_time(names: list[str], moments: list[Moment]) -> Iterator[int]:
+    """Name by name. Rows of one date keep the file's order, which is from the bottom up where the newest come first."""
+    times = [moment.order for moment in moments]
+    by_name = defaultdict(list)
+    for row, name in enumerate(names):
+        by_name[name].append(row)
+    all_fall = _falls(times)
+    for rows in by_name.values():
+        is_newest_first = all_fall or _falls([times[row] for row in rows])
+        yield from sorted(reversed(rows) if is_newest_first else rows, key=times.__getitem__)
+
+
+def _falls(times: list[float]) -> bool:
+    return bool(times) and times[0] > times[-1] and times == sorted(times, reverse=True)

@@ -9,10 +9,12 @@ from itertools import islice
 from typing import NamedTuple
 
 from components.errors import BadInputError
-from components.text import near_match
+from components.text import near_match, without_colours
 
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_LINES = 50
+# Padding, and the marks that pasting and joining files leave. One in a name would silently split its history.
+_INVISIBLE = re.compile("[\0\x1a\u200b\ufeff]")
 
 
 class Cell(NamedTuple):
@@ -46,6 +48,7 @@ def column_key(title: str) -> str:
 
 def read_sheet(text: str, source: str, needed: Mapping[str, str]) -> Sheet:
     """`needed` maps each column that must be there to the flag that would name another."""
+    text = _INVISIBLE.sub("", without_colours(text))
     if not text.strip():
         raise BadInputError(f"{source} is empty. It needs a header with {', '.join(needed)}, and a row for each run.")
     lines = text.split("\n")
@@ -53,7 +56,7 @@ def read_sheet(text: str, source: str, needed: Mapping[str, str]) -> Sheet:
     width = max(place for place, title in enumerate(header) if title) + 1
     rows = []
     for line, cells in islice(_records(lines, start, delimiter, source), 1, None):
-        is_comment = cells[:1] and cells[0].startswith("#") and not any(cells[1:])
+        is_comment = cells[:1] and cells[0].startswith(("#", "```")) and not any(cells[1:])
         if not any(cells) or is_comment or [column_key(cell) for cell in cells[:width]] == header[:width]:
             continue
         if any(cells[len(header) :]):

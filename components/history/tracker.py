@@ -6,7 +6,7 @@ It works on logarithms, signed so that more is worse. A difference is then a rat
 import math
 from dataclasses import dataclass, field
 from enum import StrEnum
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from statistics import median
 from typing import NamedTuple
 
@@ -92,8 +92,8 @@ class Tracker:
             return Finding(status=Status.LEARNING, value=self._value(point.badness), baseline_runs=len(self.level) - 1)
         usual = _usual(self.level)
         if rise := self._rise([*usual, point]):
-            self.level, self.bad = _split([*self.level, point], [*usual, point][rise.before])
-            self.bad = [each for each in self.bad if each in usual or each is point]
+            self.bad = [*usual[rise.before :], point]
+            self.level = list(takewhile(lambda each: each is not self.bad[0], self.level))  # Labels can repeat.
             self.first_bad, self.alarms = self.bad[0].run, 1
             return self._finding(Status.REGRESSED, usual[: rise.before], self.bad, rise.noise)
         self.level.append(point)
@@ -211,11 +211,6 @@ def _values(points: list[Point]) -> list[float]:
 def _usual(points: list[Point]) -> list[Point]:
     odd = freaks(_values(points))
     return [point for place, point in enumerate(points) if place not in odd]
-
-
-def _split(points: list[Point], first_after: Point) -> tuple[list[Point], list[Point]]:
-    place = points.index(first_after)
-    return points[:place], points[place:]
 
 
 def _shift(before: list[Point], after: list[Point], noise: Noise) -> Shift:

@@ -9,7 +9,7 @@ from components.errors import BadInputError
 from components.history.analyze import Layout, judge_rows
 from components.spec.gate import Gate
 from components.text import decode_text
-from tests.cli import meshmark, meshmark_json
+from tests.history.commands import meshmark, meshmark_json
 from tests.history.runs import noisy
 
 DAYS = [date(2026, 1, 8) + timedelta(days=day) for day in range(12)]
@@ -37,11 +37,15 @@ SPELLINGS = {
     "empty rows and comments": sheet("café,{day},{value}\n,,\n  \n# checked").encode(),
     "spaces and spare columns": sheet(" {value} s , x,café ,{day}  ,,", "Step Time (s),Note, NAME ,Time,,").encode(),
     "repeated header": sheet("café,{day},{value}\nname,time,step_time_s").encode(),
+    "Markdown fence": f"```csv\n{sheet()}```\n".encode(),
+    "joined files": sheet().replace("\ncafé,2026-01-12", "\n\ufeffcafé,2026-01-12").encode(),
+    "colours and padding": sheet().replace("café", "\x1b[32mcafé\x1b[0m\0", 1).encode(),
     "decomposed accent": sheet("cafe\u0301,{day},{value}").encode(),
     **{
         form: sheet(f'café,"{{day:{form}}}",{{value}}').encode()
         for form in ("%m/%d/%Y", "%d/%m/%y", "%Y/%m/%d", "%b %d, %Y", "%d-%b-%Y", "%A %d %B %Y", "%m/%d/%Y 12:00 AM")
     },
+    "time before date": sheet("café,00:00 {day:%d/%m/%Y},{value}").encode(),
 }
 
 
@@ -53,6 +57,38 @@ def test_files_as_people_save_them_give_the_same_result(spelling):
 def test_rows_are_judged_in_order_of_time_and_given_in_the_files_order():
     header, *rows = sheet().splitlines()
     assert judged("\n".join([header, *reversed(rows)])) == EXPECTED[::-1]
+
+
+def test_runs_of_one_day_are_in_order_where_each_name_starts_with_its_newest():
+    rows = judge_rows("name,time,step_time_s\na,2,1\na,2,1\na,1,1\nb,2,1\nb,1,1", "f", Layout(), Gate())
+    assert [row.finding.baseline_runs for row in rows] == [2, 1, 0, 1, 0]
+
+
+@pytest.mark.parametrize("seed", range(0, 60, 6))
+def test_runs_with_the_same_date_and_value_are_still_different_runs(seed):
+    values = [round(value, 2) for value in noisy(12, seed=seed) + noisy(10, 1.02, seed=seed + 1)]
+    one_day, many_days = (
+        judged("\n".join(["name,time,step_time_s", *(f"a,{run * step},{value}" for run, value in enumerate(values))]))
+        for step in (0, 1)
+    )
+    assert [row[3] for row in one_day] == [row[3] for row in many_days]
+
+
+@pytest.mark.parametrize(
+    ("times", "layout"),
+    [
+        (["26-01-30", "26-01-31", "26-02-01"], {"dates": "year-first"}),
+        (["2026-01-08T09-05-00", "2026-01-08_09-30", "2026-01-08 09.30.01"], {}),
+        (["2026-01-08 09:30:00.5 +0100 CET", "2026-01-08 09:30:00 +0000 UTC", "2026-01-09"], {}),
+        (["9:30 PM 12/01/2026", "09:30 13/01/2026", "09:30 01/02/2026"], {}),
+        (["999", "1,000", "1,001"], {}),
+        (["#9", "#10", "#11"], {}),
+        (["46030.25", "46030.5", "46031"], {}),
+    ],
+)
+def test_times_are_put_in_order(times, layout):
+    text = "\n".join(["name,time,step_time_s", *(f'a,"{times[place]}",1' for place in (2, 0, 1))])
+    assert [row.finding.baseline_runs for row in judge_rows(text, "f", Layout(**layout), Gate())] == [2, 0, 1]
 
 
 def test_a_row_is_judged_from_earlier_rows_of_its_own_name_alone():
@@ -72,8 +108,8 @@ def test_time_zones_decide_the_order():
 
 
 def test_rows_without_a_value_keep_their_place_and_never_regress():
-    rows = judged(sheet() + "café,2026-02-01,\ncafé,2026-02-02,NaN\ncafé,2026-02-03,0\n")
-    assert [row[2:] for row in rows[12:]] == [(None, False)] * 3
+    rows = judged(sheet() + "café,2026-02-01,\ncafé,2026-02-02,NaN\ncafé,2026-02-03,0\ncafé,2026-02-04,#DIV/0!")
+    assert [row[2:] for row in rows[12:]] == [(None, False)] * 4
 
 
 @pytest.mark.parametrize(
@@ -82,6 +118,8 @@ def test_rows_without_a_value_keep_their_place_and_never_regress():
         ('a,1,"1,234"\na,2,"1,234.5"', {}, [1234, 1234.5]),
         ('a,1,1.234\na,2,"1.234,5"', {}, [1234, 1234.5]),
         ('a,1,"1,234"', {"decimal": "comma"}, [1.234]),
+        ("a,1,987\na,2,1.012", {"decimal": "comma"}, [987, 1012]),
+        ("a,1,100\na,2,101.234", {}, [100, 101.234]),
         ("a,1,250 ms\na,2,2.5E-1\na,3,.25", {}, [0.25] * 3),
     ],
 )
@@ -95,6 +133,10 @@ def test_numbers(rows, layout, values):
         ("a,01/02/2026,1\na,02/01/2026,1", "line 2: 01/02/2026 may start with the day or the month.*--dates"),
         ("a,13/02/2026,1\na,02/14/2026,1", "line 2: 13/02/2026 is not month-first"),
         ('a,1,"1,234"', "line 2: the comma in 1,234.*--decimal"),
+        ("a,1,987\na,2,1.012", "line 3: the point in 1.012.*--decimal"),
+        ("a,26-01-30,1\na,26-01-31,1\na,26-02-01,1", "line 2: 26-01-30 may start or end with the year.*--dates"),
+        ("a,1.9,1\na,1.10,1\na,1.11,1", "line 3: 1.10 looks like a version"),
+        ("a,1.9.1,1", "line 2: '1.9.1' is not a date"),
         ('a,1,1.5\na,2,"1,6"', "line 3: '1,6' does not fit"),
         ("a,1,2,06", "line 2: there are 4 fields"),
         ("a,1,1\n\na,2,fast", "line 4: 'fast' is not a number"),
@@ -132,7 +174,7 @@ def test_any_file_is_judged_or_refused(rows):
 
 def test_the_command_takes_other_columns_and_directions():
     rows = [f"{build},{value}" for build, value in enumerate([*noisy(10, 500), 400])]
-    Path("mes résultats.csv").write_text("\n".join(["build,Images/s", *rows]))
+    Path("mes résultats.csv").write_text("\n".join(["Résultats", "build,Images/s", *rows]), encoding="cp1252")
     flags = ["--name-column", "", "--time-column", "build", "--metric", "images/s", "--better", "higher"]
     found = meshmark_json("analyze", "mes résultats.csv", *flags)
     assert [(row["time"], row["regressed"]) for row in found] == [(str(build), build == 10) for build in range(11)]

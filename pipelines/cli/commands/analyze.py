@@ -31,7 +31,9 @@ def analyze(
     tolerance: Annotated[float | None, typer.Option(help="As the spec's gate.tolerance.")] = None,
     min_runs: Annotated[int | None, typer.Option(help="As the spec's gate.min_runs.")] = None,
     decimal: Annotated[Literal["point", "comma"] | None, typer.Option(help="If numbers leave it open.")] = None,
-    dates: Annotated[Literal["day-first", "month-first"] | None, typer.Option(help="If dates leave it open.")] = None,
+    dates: Annotated[
+        Literal["day-first", "month-first", "year-first"] | None, typer.Option(help="If dates leave it open.")
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Replay the gate over past results from anywhere. Each row is judged from it and earlier rows alone."""
@@ -51,7 +53,7 @@ def analyze(
         dates=dates,
     )
     source = "Standard input" if file == "-" else file
-    rows = judge_rows(decode_text(_read(file), source), source, layout, _gate(tolerance=tolerance, min_runs=min_runs))
+    rows = judge_rows(_decoded(_read(file), source), source, layout, _gate(tolerance=tolerance, min_runs=min_runs))
     if left_out := sum(row.finding is None for row in rows):
         warn(f"{left_out} of {len(rows)} rows have no sound measurement, and were left out of the baseline.")
     if as_json:
@@ -76,13 +78,24 @@ def _read(file: str) -> bytes:
     try:
         with sys.stdin.buffer if file == "-" else Path(file).expanduser().open("rb") as stream:
             data = stream.read(_LARGEST_FILE + 1)
-    except OSError as error:
-        raise BadInputError(f"Cannot read {file}: {error.strerror}.") from None
+    except (OSError, RuntimeError) as error:  # The second is for a `~name` that is nobody's.
+        raise BadInputError(f"Cannot read {file}: {getattr(error, 'strerror', 'No such home folder')}.") from None
     if len(data) > _LARGEST_FILE:
         raise BadInputError(f"{file} is larger than the limit of {_LARGEST_FILE >> 20} MiB. Split it by benchmark.")
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
         raise BadInputError(f"{file} is a workbook or an archive. Save or unpack it as CSV.")
     return data
+
+
+def _decoded(data: bytes, source: str) -> str:
+    """Excel's plain CSV is in the Windows code page. Taking the wrong one can garble a name, but never a number."""
+    try:
+        return decode_text(data, source)
+    except BadInputError:
+        if b"\0" in data or not data.decode(errors="ignore").isascii():  # Damaged Unicode, or two encodings in one.
+            raise
+    warn(f"{source} is not UTF-8, and was read as Windows-1252. If names look wrong, save it as UTF-8.")
+    return decode_text(data.decode("cp1252", errors="backslashreplace").encode(), source)
 
 
 def _to_json(row: "JudgedRow") -> dict[str, Any]:
