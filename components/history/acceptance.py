@@ -3,11 +3,12 @@
 from datetime import UTC, datetime
 
 from components.errors import BadInputError
-from components.history.index import Entry, record
+from components.history.index import Entry, history_folder, record
 from components.history.key import in_baseline
 from components.history.settled import unsettle
 from components.store.blobs import Blobs
 from components.store.result import Result, Stored
+from components.store.runs import checked_run_id
 
 
 class Acceptance(Stored):
@@ -17,7 +18,7 @@ class Acceptance(Stored):
 
 
 def accepted_runs(blobs: Blobs, name: str) -> set[str]:
-    return {each.removesuffix(".json") for each in blobs.children(f"history/{name}/accepted")}
+    return {each.removesuffix(".json") for each in blobs.children(history_folder(name, "accepted"))}
 
 
 def accept(blobs: Blobs, result: Result, note: str = "") -> bool:
@@ -46,4 +47,4 @@ def withdraw(blobs: Blobs, result: Result) -> bool:
 
 
 def _name(result: Result) -> str:
-    return f"history/{result.name}/accepted/{result.run_id}.json"
+    return f"{history_folder(result.name, 'accepted')}/{checked_run_id(result.run_id)}.json"

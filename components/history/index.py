@@ -16,6 +16,7 @@ from components.errors import BadInputError
 from components.history.key import comparison_key, in_baseline
 from components.store.blobs import Blobs, StoreError, is_remote
 from components.store.result import Result
+from components.store.runs import checked_run_id
 from components.text import near_match
 
 POINT_MARK = "@"  # A sweep's points are named BENCHMARK@KEY=VALUE.
@@ -39,10 +40,14 @@ class Entry(NamedTuple):
     def of(cls, result: Result) -> "Entry":
         return cls(
             f"{parse_time(result.ended_at):%Y%m%dT%H%M%S.%fZ}",
-            result.run_id,
+            checked_run_id(result.run_id),
             _DRILL if result.drill else result.outcome.value,
             comparison_key(result) if in_baseline(result) else _NO_KEY,
         )
+
+    @property
+    def file_name(self) -> str:
+        return "~".join(self)
 
     @property
     def time(self) -> datetime:
@@ -62,14 +67,26 @@ def parse_time(text: str) -> datetime:
     return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
 
 
+def history_folder(name: str, part: str) -> str:
+    """Where a benchmark keeps this part of its history. The name may come from a stored file that anyone edited."""
+    if not _is_name(name):
+        raise BadInputError(f"{name!r} is not a benchmark's name. The stored result that holds it is damaged.")
+    return f"history/{name}/{part}"
+
+
+def _is_name(name: str) -> bool:
+    return bool(re.fullmatch(r"[^./\0][^/\0]*", name))
+
+
 def record(blobs: Blobs, result: Result) -> None:
     """Enters a stored result in its benchmark's history. Entering it again changes nothing."""
-    blobs.create(f"history/{result.name}/runs/{'~'.join(Entry.of(result))}", b"")
+    blobs.create(f"{history_folder(result.name, 'runs')}/{Entry.of(result).file_name}", b"")
 
 
 def entries(blobs: Blobs, name: str) -> list[Entry]:
     """Oldest first. It lists one folder and reads nothing."""
-    return sorted(Entry(*each.split("~")) for each in blobs.children(f"history/{name}/runs") if _ENTRY.fullmatch(each))
+    listed = blobs.children(history_folder(name, "runs"))
+    return sorted(Entry(*each.split("~")) for each in listed if _ENTRY.fullmatch(each))
 
 
 def entries_before(blobs: Blobs, result: Result) -> list[Entry]:
@@ -79,7 +96,7 @@ def entries_before(blobs: Blobs, result: Result) -> list[Entry]:
 
 def benchmark_names(blobs: Blobs, wanted: str | None = None) -> list[str]:
     """All names with a history, or `wanted` and the points of its sweeps."""
-    names = [name for name in blobs.children("history") if not name.startswith(".")]
+    names = [name for name in blobs.children("history") if _is_name(name)]
     if wanted is None:
         return names
     if found := [name for name in names if name == wanted or name.startswith(wanted + POINT_MARK)]:
@@ -106,14 +123,17 @@ def read_results(blobs: Blobs, run_ids: Iterable[str], warn: Warn) -> Iterator[R
 def _read_result(blobs: Blobs, run_id: str, warn: Warn) -> Result | None:
     name = f"runs/{run_id}/result.json"
     try:
+        checked_run_id(run_id)
         if (data := blobs.read(name)) is not None:
             result = Result.model_validate_json(data)
             parse_time(result.ended_at)
+            if result.run_id != run_id or not _is_name(result.name):
+                raise ValueError(f"it claims to be run {result.run_id!r} of {result.name!r}")
             return result
         problem = "is missing"
     except ValidationError as error:
         problem = f"is damaged ({error.errors()[0]['msg']})"
-    except ValueError as error:
+    except (ValueError, OverflowError, BadInputError) as error:
         problem = f"is damaged ({error})"
     except StoreError as error:
         if is_remote(blobs.uri()):

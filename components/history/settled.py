@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from pydantic import ValidationError
 
-from components.history.index import Entry, Warn
+from components.history.index import Entry, Warn, history_folder
 from components.history.statistics import Noise
 from components.history.tracker import Point, Tracker
 from components.store.blobs import Blobs, StoreError
@@ -69,4 +69,4 @@ def unsettle(blobs: Blobs, name: str, entry: Entry) -> None:
 
 
 def _name(name: str, key: str) -> str:
-    return f"history/{name}/settled/{key}.json"
+    return f"{history_folder(name, 'settled')}/{key}.json"

@@ -5,8 +5,10 @@ import re
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import pytest
+
 from components.history.acceptance import accept
-from tests.cli import meshmark, meshmark_json
+from tests.history.commands import meshmark, meshmark_json
 from tests.history.runs import Bench, noisy
 
 
@@ -78,3 +80,12 @@ def test_show_compare_and_accept():
     assert bench.run(1.25).outcome == "passed"
     bench.run(2.0, "hardware.hosts=4")
     assert "hardware differs: hardware.hosts 2 → 4" in meshmark("compare", "r011", "r012").stdout
+
+
+@pytest.mark.parametrize("command", ["history", "report", "show", "accept"])
+def test_a_name_or_run_id_cannot_lead_outside_the_store(command):
+    Bench().run(1.0)
+    before = set(Path().rglob("*"))
+    for word in ("..", "../runs/r001", "nightly/../../../outside", Path("outside").resolve()):
+        assert re.search("No benchmark named|is not allowed", meshmark_json(command, word, exit_code=2)["error"])
+    assert set(Path().rglob("*")) == before

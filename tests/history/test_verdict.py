@@ -6,7 +6,7 @@ import pytest
 
 from components.errors import BadInputError
 from components.history.acceptance import accept, withdraw
-from components.history.index import entries, record
+from components.history.index import entries, read_results, record
 from components.history.key import comparison_key
 from components.history.replay import MOST_READ, REPLAYED_RUNS
 from components.history.verdict import judge
@@ -158,6 +158,30 @@ def test_a_damaged_file_is_reported_and_skipped(bench, damage):
     assert (result.outcome, result.comparison["metrics"]["step_time_s"]["baseline_runs"]) == ("regressed", 6)
     assert len(result.notes) == 1
     assert "r003/result.json" in result.notes[0]
+
+
+@pytest.mark.parametrize(
+    "edit", [{"name": "../../outside"}, {"name": ".."}, {"run_id": "../../../../outside/accepted/r001"}]
+)
+def test_an_edited_result_cannot_lead_outside_the_store(bench, edit):
+    edited = bench.run(1.0).model_copy(update=edit)
+    bench.blobs.write("runs/r001/result.json", edited.model_dump_json().encode())
+    bench.blobs.write("history/nightly/accepted/other.json", b"")
+    Path("outside/accepted").mkdir(parents=True)
+    Path("outside/accepted/r001.json").touch()
+    before = set(Path().rglob("*"))
+    for action in (record, accept, withdraw):
+        with pytest.raises(BadInputError, match=r"not a benchmark's name|is not allowed"):
+            action(bench.blobs, edited)
+    assert set(Path().rglob("*")) == before
+    assert "r001/result.json is damaged" in bench.run(1.0).notes[0]
+
+
+def test_a_run_id_from_a_stored_file_is_not_followed_outside_the_store(bench):
+    warnings = []
+    counting = Counting(bench.blobs)
+    assert not list(read_results(counting, ["../../outside"], warnings.append))
+    assert (counting.reads, len(warnings)) == (0, 1)
 
 
 def test_a_history_that_cannot_be_listed_is_not_a_pass(bench, monkeypatch):
