@@ -1,14 +1,17 @@
 """Telling people that a benchmark's outcome has changed, or that its baseline starts afresh."""
 
 import sys
+from contextlib import suppress
 
 from components.errors import MeshmarkError
 from components.history.comparison import Comparison
-from components.history.index import entries_before
+from components.history.index import Entry, entries_before, history_folder
 from components.outcome import Outcome
 from components.spec.model import Spec
-from components.store.blobs import Blobs
+from components.store.blobs import Blobs, StoreError
 from components.store.result import Result
+
+_MOST_REPEATED = 5
 
 
 def notify(result: Result, spec: Spec, blobs: Blobs) -> str | None:
@@ -16,17 +19,34 @@ def notify(result: Result, spec: Spec, blobs: Blobs) -> str | None:
     if spec.alerts.webhook is None or result.drill or result.outcome is Outcome.CANCELLED:
         return None
     try:
-        if headline := _headline(result, blobs):
-            from components.alerts.slack import post, slack_message
-            from components.secrets import resolve_secret
-
-            post(resolve_secret(spec.alerts.webhook, spec), slack_message(headline, result))
+        _send(spec.alerts.webhook, result, spec, blobs)
     except Exception as error:
         # Only meshmark's own messages are sure not to hold the URL.
         problem = f"The alert was not sent. {error if isinstance(error, MeshmarkError) else type(error).__name__}"
         print(problem, file=sys.stderr, flush=True)
         return problem
     return None
+
+
+def _send(webhook: str, result: Result, spec: Spec, blobs: Blobs) -> None:
+    """An alert stays in the store until it has arrived, so that the next run makes up for a failed one."""
+    folder = history_folder(result.name, "unsent")
+    headline = _headline(result, blobs)
+    unsent = [f"{folder}/{each}" for each in blobs.children(folder) if not each.startswith(".")]
+    if not (headline or unsent):
+        return
+    from components.alerts.slack import post, slack_message
+    from components.secrets import resolve_secret
+
+    missed = [text.decode(errors="replace") for each in unsent[-_MOST_REPEATED:] if (text := blobs.read(each))]
+    if headline:
+        unsent.append(f"{folder}/{Entry.of(result).file_name}")
+        with suppress(StoreError):
+            blobs.write(unsent[-1], f"{headline}, in run {result.run_id}".encode())
+    post(resolve_secret(webhook, spec), slack_message(headline or f"{result.name}: {result.outcome}", result, missed))
+    with suppress(StoreError):
+        for each in unsent:
+            blobs.remove(each)
 
 
 def _headline(result: Result, blobs: Blobs) -> str | None:

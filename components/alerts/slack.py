@@ -1,5 +1,7 @@
 """Messages for a Slack incoming webhook, or for anything that takes the same JSON."""
 
+import time
+from collections.abc import Sequence
 from typing import Any
 
 import requests
@@ -15,9 +17,10 @@ _TIMEOUT_S = 5.0
 _PATIENCE_S = 10.0
 
 
-def slack_message(headline: str, result: Result) -> dict[str, Any]:
+def slack_message(headline: str, result: Result, missed: Sequence[str] = ()) -> dict[str, Any]:
     """Users' text travels as `plain_text`, in which Slack sees no mention, link or formatting."""
     where = f"Run {result.run_id}" + (f". Report: {result.report}" if result.report else "")
+    where += "".join(f"\nAn earlier alert failed: {each}" for each in missed)
     return {
         # For notifications, and for services that ignore blocks.
         "text": _escaped(f"{headline}\n{result.reason}", _LONGEST_SECTION) + f"\n{_escaped(where, _LONGEST_SECTION)}",
@@ -37,23 +40,38 @@ def post(url: str, message: dict[str, Any]) -> None:
     def send() -> None:
         with requests.post(url.strip(), json=message, timeout=_TIMEOUT_S, allow_redirects=False, stream=True) as reply:
             if reply.status_code >= 300:
-                raise requests.HTTPError(response=reply)
+                error = requests.HTTPError(response=reply)
+                time.sleep(_retry_after_s(error) if _is_transient(error) else 0)
+                raise error
 
     try:
         with_retries(send, transient=_is_transient, patience_s=_PATIENCE_S)
     except (requests.RequestException, ValueError) as error:
         status = _status(error)
         problem = f"answered with status {status}" if status else f"could not be reached ({type(error).__name__})"
-        raise UnavailableError(f"The webhook {problem}. Check the URL in the secret behind alerts.webhook.") from None
+        fix = (
+            "It is busy or down"
+            if status in TRANSIENT_STATUSES
+            else "Check the URL in the secret behind alerts.webhook"
+        )
+        raise UnavailableError(f"The webhook {problem}. {fix}. The next run tries again.") from None
 
 
 def _status(error: BaseException) -> int | None:
     return error.response.status_code if isinstance(error, requests.HTTPError) and error.response is not None else None
 
 
+def _retry_after_s(error: BaseException) -> int:
+    """Slack's 429 says how many seconds to stay away."""
+    reply = getattr(error, "response", None)
+    seconds = "" if reply is None else reply.headers.get("Retry-After", "")
+    return int(seconds[:9]) if seconds.isdecimal() else 0
+
+
 def _is_transient(error: BaseException) -> bool:
-    # A reply that timed out may have been posted, and a second copy would be noise.
-    return isinstance(error, requests.ConnectionError) or _status(error) in TRANSIENT_STATUSES
+    # A reply that timed out may have been posted, so it is left for the next run to mention.
+    is_busy = _status(error) in TRANSIENT_STATUSES and _retry_after_s(error) < _PATIENCE_S
+    return is_busy or isinstance(error, requests.ConnectionError)
 
 
 def _plain(text: str, most: int) -> dict[str, Any]:

@@ -1,4 +1,5 @@
 import json
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
@@ -21,6 +22,7 @@ class Webhook(BaseHTTPRequestHandler):
         if status == 200:
             self.server.messages.append(message)
         self.send_response(status)
+        self.send_header("Retry-After", self.server.retry_after)
         self.end_headers()
 
     def log_message(self, *_):
@@ -30,7 +32,7 @@ class Webhook(BaseHTTPRequestHandler):
 @pytest.fixture
 def webhook(monkeypatch):
     with HTTPServer(("127.0.0.1", 0), Webhook) as server:
-        server.messages, server.statuses = [], []
+        server.messages, server.statuses, server.retry_after = [], [], "0"
         monkeypatch.setenv("HOOK", f"http://127.0.0.1:{server.server_port}/{SECRET}\n")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setattr("components.alerts.slack._PATIENCE_S", 30)
@@ -73,10 +75,37 @@ def test_text_stays_text_within_slacks_limits(webhook):
     assert section["text"].endswith("&lt;…")
 
 
-def test_a_busy_webhook_is_tried_again(webhook):
-    webhook.statuses = [429, 503]
+def test_a_busy_webhook_is_tried_again_when_it_says(webhook, monkeypatch):
+    waits = []
+    monkeypatch.setattr("time.sleep", waits.append)
+    webhook.statuses, webhook.retry_after = [429, 503], "7"
     assert run(Bench(), None, outcome="failed") is None
-    assert len(webhook.messages) == 1
+    assert (len(webhook.messages), waits.count(7)) == (1, 2)
+
+
+def test_a_webhook_that_asks_for_a_long_wait_is_left_alone(webhook):
+    webhook.statuses, webhook.retry_after = [429], "3600"
+    assert "status 429. It is busy" in run(Bench(), None, outcome="failed")
+    assert not webhook.messages
+
+
+def test_an_alert_that_failed_is_sent_once_by_a_later_run(webhook):
+    bench = Bench()
+    webhook.statuses = [404, 404]
+    assert [bool(run(bench, None, outcome="failed")) for _ in range(4)] == [True, True, False, False]
+    (message,) = webhook.messages
+    assert message["blocks"][0]["text"]["text"] == "nightly: failed"
+    assert message["text"].endswith("Run r003\nAn earlier alert failed: nightly: failed, in run r001")
+
+
+def test_an_alert_is_not_lost_with_a_step_that_is_killed(webhook, monkeypatch):
+    bench = Bench()
+    with monkeypatch.context() as patch:
+        patch.setattr("components.alerts.slack.post", lambda *_: sys.exit(137))
+        with pytest.raises(SystemExit):
+            run(bench, None, outcome="failed")
+    run(bench, None, outcome="failed")
+    assert "in run r001" in webhook.messages[0]["text"]
 
 
 @pytest.mark.parametrize(("url", "problem"), [("", "status 404"), (SECRET, "could not be reached"), (None, "not set")])
