@@ -6,7 +6,18 @@ from markdown_it import MarkdownIt
 
 from components.reports.junit import render_junit
 from components.reports.markdown import render_markdown
-from tests.history.runs import AWKWARD, Bench
+from components.reports.run import render_html
+from tests.history.runs import AWKWARD, Bench, make_series
+
+
+def test_no_report_shows_a_token_that_was_given_as_a_plain_variable():
+    bench = Bench()
+    keys = ("env.HF_TOKEN", "engine.env.AWS_SECRET_ACCESS_KEY", "image.args.PIP_PASSWORD")
+    bench.run(1.0, *(f"{key}=hunter1" for key in keys))
+    result = bench.run(None, *(f"{key}=hunter2" for key in keys), "env.TOKENIZERS_PARALLELISM=plain", outcome="failed")
+    for text in (render_html(result, make_series()), render_markdown(result)):
+        assert "hunter" not in text
+        assert ("PASSWORD" in text, "plain" in text) == (True, True)
 
 
 @pytest.mark.parametrize(
