@@ -43,7 +43,8 @@ def test_a_slower_run_regresses_and_one_slow_step_does_not():
 
 def test_a_failed_point_does_not_lose_the_others():
     words = ["sweep", "timed.json", "hardware.hosts=1,2,3", "env.TIME=2.06,crash,3.03", "--zip", "limits.restarts=0"]
-    assert meshmark(*words, "--dry-run").stdout.count("meshmark run timed.json") == 3
+    commands = meshmark(*words, "--dry-run", "--engine", "kfp").stdout
+    assert commands.count("meshmark run timed.json") == commands.count(" --engine kfp\n") == 3
     assert not Path(".meshmark").exists()
     sweep = meshmark_json(*words, exit_code=1)
     assert [(point["outcome"], point["efficiency"]) for point in sweep["points"]] == [

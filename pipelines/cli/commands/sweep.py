@@ -34,13 +34,15 @@ def sweep(
     """Run a spec at several points, one after another, and report scaling efficiency. Exits as its worst point does."""
     from components.history.sweep import sweep_points
     from components.reports.dashboard import WORST_FIRST
+    from pipelines.cli.execute import checked_engine
 
+    on_engine = [] if checked_engine(engine) == "local" else ["--engine", engine]
     points = sweep_points(spec, overrides, paired=paired)
     if dry_run:
         if as_json:
             print_json({"points": [_about(point) for point in points]})
         else:
-            print("\n".join(shlex.join(["meshmark", "run", spec, *point.overrides]) for point in points))
+            print("\n".join(shlex.join(["meshmark", "run", spec, *point.overrides, *on_engine]) for point in points))
         return
     ends = _run_all(points, engine, verbose)
     rows = _rows(points, ends)
