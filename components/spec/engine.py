@@ -1,15 +1,15 @@
 """The spec's `engine` section: what Vertex Pipelines and in-cluster KFP need to know. The local engine ignores it."""
 
+import re
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from components.spec.base import ProcessText, SecretReference, Section, VariableName, matching
-from components.spec.image import Address, ImageName
+from components.spec.base import ProcessText, SecretReference, SecretValueError, Section, VariableName, matching
+from components.spec.image import ImageName
 from components.spec.kubernetes import DnsLabel, ObjectName
 
 _TRIMMED = AfterValidator(lambda text: text.strip().rstrip("/"))
-_URL = matching(r"https?://[^\s/?#]+(/[^\s?#]*)?", "a URL, such as http://localhost:8080")
 _ROOT = matching(r"(gs|s3|minio)://\S+", "gs://BUCKET/PATH, s3://BUCKET/PATH or minio://BUCKET/PATH")
 _NETWORK = matching(r"projects/\d+/global/networks/[a-z0-9-]+", "projects/PROJECT_NUMBER/global/networks/NAME")
 _KEY = matching(
@@ -18,6 +18,14 @@ _KEY = matching(
 )
 _LABEL_KEY = matching(r"[a-z][a-z0-9_-]{0,62}", "up to 63 lower-case letters, digits, _ and -, starting with a letter")
 _LABEL_VALUE = matching(r"[a-z0-9_-]{0,63}", "up to 63 lower-case letters, digits, _ and -")
+
+
+def _endpoint(text: str) -> str:
+    if re.fullmatch(r"https?://[^\s/?#@]+(/[^\s?#]*)?", text):
+        return text
+    if "@" in text or "?" in text:
+        raise SecretValueError("expected a URL with no password or query. Put a reference to a token in engine.token")
+    raise ValueError("expected a URL, such as http://localhost:8080")
 
 
 class EngineSection(Section):
@@ -29,7 +37,7 @@ class EngineSection(Section):
     """Variables that every step looks up before it opens the store, such as AWS_SECRET_ACCESS_KEY."""
     root: Annotated[str, _TRIMMED, _ROOT] | None = None
     """Where the engine keeps artifacts. By default under `results` if that is in Cloud Storage, or else its own."""
-    endpoint: Annotated[Address, _TRIMMED, _URL] | None = None
+    endpoint: Annotated[str, _TRIMMED, AfterValidator(_endpoint)] | None = None
     """KFP: the address of its API, as `kfp --endpoint` takes it."""
     token: SecretReference | None = None
     """KFP: a reference to a bearer token for its API."""

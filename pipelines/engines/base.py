@@ -30,6 +30,7 @@ class Job:
 
 class Phase(StrEnum):
     ACTIVE = "active"
+    STOPPING = "stopping"  # Cancelled, and its exit task may still be to come.
     ENDED = "ended"
     CANCELLED = "cancelled"
 
@@ -38,6 +39,10 @@ class Phase(StrEnum):
 class State:
     phase: Phase
     detail: str  # The engine's own words.
+
+    @property
+    def may_have_steps(self) -> bool:
+        return self.phase in (Phase.ACTIVE, Phase.STOPPING)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,8 +91,8 @@ class Engine(Protocol):
     def schedules(self) -> list[Schedule]:
         """meshmark's own."""
 
-    def set_paused(self, schedule: Schedule, paused: bool) -> None:
-        """Resuming starts none of the runs that were missed."""
+    def set_paused(self, schedule: Schedule, paused: bool) -> Schedule:
+        """Resuming starts none of the runs that were missed. It may return a copy, and leave the old one paused."""
 
     def delete_schedule(self, schedule: Schedule) -> None:
         """Leaves its runs alone, also one that is under way."""

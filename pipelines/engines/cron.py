@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, time, timedelta
 from functools import cache
 from zoneinfo import ZoneInfo, available_timezones
@@ -52,6 +52,24 @@ class Timing:
     def next_runs(self, after: datetime, count: int = 3) -> list[datetime]:
         times = (each for each in self._clock_times(after) if _exists(each) and each.timestamp() > after.timestamp())
         return list(itertools.islice(times, count))
+
+    def delayed(self, minutes: int) -> "Timing":
+        """The same runs, that much later by the clock."""
+        starts = itertools.product(self.hours or range(24), self.minutes or range(60))
+        moved = [divmod(60 * hour + minute + minutes, 24 * 60) for hour, minute in starts]
+        days_on = {days for days, _ in moved} if self.days or self.months or self.weekdays else {0}
+        hours, past = sorted({at // 60 for _, at in moved}), sorted({at % 60 for _, at in moved})
+        if len(hours) * len(past) > len(moved) or len(days_on) > 1 or (any(days_on) and (self.days or self.months)):
+            raise BadInputError(
+                f"No cron says '{self.cron}' and {minutes} minutes later. Give --cron one time of day, and either "
+                "days of the week or a time that lets the last point start before midnight."
+            )
+        return replace(
+            self,
+            minutes=self.minutes and tuple(past),
+            hours=self.hours and tuple(hours),
+            weekdays=self.weekdays and tuple(sorted((day + max(days_on)) % 7 for day in self.weekdays)),
+        )
 
     def lost_to_summer_time(self, after: datetime) -> datetime | None:
         """For a schedule with set hours: its first time in the coming year that the clocks jump over."""

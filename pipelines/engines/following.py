@@ -12,6 +12,7 @@ from components.spec.base import format_duration
 from components.steps.plan import is_claimed
 from components.store.blobs import StoreError
 from components.store.runs import Run
+from components.supervision.closing import why_abandoned
 from pipelines.engines.base import Engine, Phase, State
 from pipelines.engines.remote import Submission
 
@@ -26,7 +27,7 @@ Ending = tuple[Outcome, str]
 class Follower:
     def __init__(self, run: Run, engine: Engine, submission: Submission) -> None:
         self._run, self._engine, self._submission = run, engine, submission
-        self._began = self._store_read_at = self._heard_at = time.monotonic()
+        self._began = self._store_read_at = self._heard_at = self._moved_at = time.monotonic()
         self._asked_at = float("-inf")
         self._state = State(Phase.ACTIVE, "submitted")
         self._progress: Progress | None = None
@@ -40,13 +41,14 @@ class Follower:
                 if self._run.is_closed():
                     return None
                 if (progress := read_progress(self._run)) != self._progress:
-                    self._progress, self._heard_at = progress, time.monotonic()
+                    self._progress = progress
+                    self._heard_at = self._moved_at = time.monotonic()
                 show(progress or Progress(stage="plan", message=f"Waiting for {self._engine.title} to start it"))
-                if ending := self._ending():
+                if ending := self._ending() or self._stuck():
                     return ending
                 self._store_read_at = time.monotonic()
             except StoreError as error:
-                if self._state.phase is not Phase.ACTIVE or time.monotonic() - self._store_read_at > PATIENCE_S:
+                if not self._state.may_have_steps or time.monotonic() - self._store_read_at > PATIENCE_S:
                     raise self._lost(error) from None
             if self._engine_problem and time.monotonic() - self._heard_at > PATIENCE_S:
                 raise self._lost(self._engine_problem)
@@ -69,7 +71,8 @@ class Follower:
 
     def _ending(self) -> Ending | None:
         state, link, limit = self._state, self._submission.link, self._run.spec.limits.start
-        if state.phase is Phase.CANCELLED:
+        # KFP tells its exit task only that something failed, so a cancellation must be stored before that runs.
+        if state.phase in (Phase.STOPPING, Phase.CANCELLED):
             return Outcome.CANCELLED, f"The pipeline was stopped in {self._engine.title} ({state.detail})."
         started = self._progress is not None or is_claimed(self._run)
         if state.phase is Phase.ENDED and started:
@@ -81,6 +84,14 @@ class Follower:
             f"The pipeline's plan step did not open the run{when}, and the pipeline is {state.detail}. Check that "
             f"steps can pull {self._run.spec.engine.steps_image} and can use {self._run.blobs.uri()}. See {link}"
         )
+
+    def _stuck(self) -> Ending | None:
+        """An engine calls a pipeline active for ever while its next step waits for a machine."""
+        if time.monotonic() - self._moved_at < PATIENCE_S:
+            return None
+        self._moved_at = time.monotonic()
+        reason = why_abandoned(self._run)
+        return (Outcome.UNAVAILABLE, f"{reason} See {self._submission.link}") if reason else None
 
     def _lost(self, error: MeshmarkError) -> UnavailableError:
         run, results = self._run.id, self._run.blobs.uri()

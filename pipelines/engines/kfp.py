@@ -1,8 +1,8 @@
 """Kubeflow Pipelines in a cluster, standalone or multi-user."""
 
 import json
-import os
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -12,9 +12,17 @@ from components.spec.model import Spec
 from pipelines.compile import artifact_root
 from pipelines.engines.base import SCHEDULE_PREFIX, Job, Phase, Request, Schedule, State, short_name
 from pipelines.engines.cron import Timing, parse_zone
-from pipelines.engines.kfp_api import NO_ENDPOINT, KfpApi, endpoint_of
+from pipelines.engines.kfp_api import NO_ENDPOINT, KfpApi, console_of, endpoint_of
 
-_PHASES = {"SUCCEEDED": Phase.ENDED, "FAILED": Phase.ENDED, "SKIPPED": Phase.ENDED, "CANCELED": Phase.CANCELLED}
+_PHASES = {
+    **dict.fromkeys(("SUCCEEDED", "FAILED", "SKIPPED"), Phase.ENDED),
+    "CANCELING": Phase.STOPPING,
+    "CANCELED": Phase.CANCELLED,
+}
+_SCHEDULE_FIELDS = (
+    *("display_name", "description", "experiment_id", "service_account"),
+    *("pipeline_spec", "runtime_config", "trigger", "max_concurrency", "no_catchup"),
+)
 
 
 class Kfp:
@@ -93,8 +101,7 @@ class Kfp:
 
     def add_schedule(self, job: Job, timing: Timing, *, paused: bool) -> Schedule:
         body = self.schedule_request(job, timing) | {"experiment_id": self._experiment_id}
-        body["mode"] = "DISABLE" if paused else "ENABLE"
-        return self._as_schedule(self._call("create the schedule", "recurring_run_service_create_recurring_run", body))
+        return self._create_schedule("create the schedule", body, paused=paused)
 
     def schedules(self) -> list[Schedule]:
         namespace, method = self._namespace, "recurring_run_service_list_recurring_runs"
@@ -103,15 +110,24 @@ class Kfp:
         )
         return [self._as_schedule(each) for each in found if each.get("display_name", "").startswith(SCHEDULE_PREFIX)]
 
-    def set_paused(self, schedule: Schedule, paused: bool) -> None:
-        doing, verb = ("pause", "disable") if paused else ("resume", "enable")
-        self._call(f"{doing} the schedule", f"recurring_run_service_{verb}_recurring_run", schedule.id)
+    def set_paused(self, schedule: Schedule, paused: bool) -> Schedule:
+        if paused:
+            self._call("pause the schedule", "recurring_run_service_disable_recurring_run", schedule.id)
+            return replace(schedule, paused=True)
+        # Even with no_catchup, a schedule that is enabled starts its last missed run at once. A copy has missed none.
+        found = self._call("resume the schedule", "recurring_run_service_get_recurring_run", schedule.id)
+        body = {key: found[key] for key in _SCHEDULE_FIELDS if key in found}
+        return self._create_schedule("resume the schedule", body, paused=False)
 
     def delete_schedule(self, schedule: Schedule) -> None:
         # Kubernetes would otherwise delete a run that is under way, with no exit task to free its hosts.
         with suppress(NotFoundError):
             method = "recurring_run_service_delete_recurring_run"
             self._call("delete the schedule", method, schedule.id, propagation_policy="ORPHAN")
+
+    def _create_schedule(self, doing: str, body: Request, *, paused: bool) -> Schedule:
+        body = body | {"mode": "DISABLE" if paused else "ENABLE"}
+        return self._as_schedule(self._call(doing, "recurring_run_service_create_recurring_run", body))
 
     def _common(self, job: Job) -> Request:
         root, account = artifact_root(self._spec), self._section.service_account
@@ -133,7 +149,7 @@ class Kfp:
         )
 
     def _page(self, path: str) -> str:
-        return f"{os.environ.get('KF_PIPELINES_UI_ENDPOINT') or endpoint_of(self._spec)}/#/{path}"
+        return f"{console_of(self._spec)}/#/{path}"
 
     def _call(self, doing: str, method: str, *arguments: Any, **options: Any) -> Any:
         return self._api.call(doing, lambda: self._api.send(method, *arguments, **options))

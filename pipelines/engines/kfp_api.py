@@ -34,8 +34,18 @@ _SERVICES = {
 
 
 def endpoint_of(spec: Spec) -> str | None:
-    given = spec.engine.endpoint or os.environ.get("KF_PIPELINES_ENDPOINT", "").rstrip("/")
-    return (given if "://" in given else f"https://{given}") if given else None
+    return spec.engine.endpoint or _address_in("KF_PIPELINES_ENDPOINT")
+
+
+def console_of(spec: Spec) -> str | None:
+    return _address_in("KF_PIPELINES_UI_ENDPOINT") or endpoint_of(spec)
+
+
+def _address_in(variable: str) -> str | None:
+    """Without any password or query, which the client would not use, and which links and messages would show."""
+    if not (given := os.environ.get(variable, "").strip()):
+        return None
+    return re.sub(r"(?<=://)[^/]*@|[?#].*", "", given if "://" in given else f"https://{given}").rstrip("/")
 
 
 class KfpApi:
@@ -57,7 +67,11 @@ class KfpApi:
         if token := self._bearer():
             self._client.set_default_header("Authorization", f"Bearer {token}")
         function = getattr(self._services[method.partition("_service_")[0]], method)
-        return json.loads(function(*arguments, **options, _preload_content=False, _request_timeout=_TIMEOUT_S).data)
+        try:
+            reply = function(*arguments, **options, _preload_content=False, _request_timeout=_TIMEOUT_S)
+        except AttributeError as error:  # The client trips over its own exception for a TLS error, which has no body.
+            raise (error.__context__ or error) from None
+        return json.loads(reply.data)
 
     def pages(self, method: str, key: str, **options: Any) -> Iterator[dict[str, Any]]:
         token = None
@@ -105,7 +119,7 @@ class KfpApi:
         except (AttributeError, LookupError, TypeError, ValueError):
             if status in (200, 404, 405):
                 return self._not_the_api(doing)
-            said = f"{error.reason}."
+            said = " ".join(str(error.reason).split()) + "."
         start, namespace = f"Cannot {doing}: {said}", self._spec.engine.namespace
         if status == 401 or 300 <= status < 400 or (status == 403 and not self._bearer()):
             account = f"default-editor --namespace {namespace or 'PROFILE'} --audience pipelines.kubeflow.org"
@@ -118,7 +132,10 @@ class KfpApi:
         if status in (404, 409):
             return (NotFoundError if status == 404 else ConflictError)(start)
         if status == 0:
-            return UnavailableError(f"{start} If its certificate is your own, point SSL_CERT_FILE at the authority's.")
+            return UnavailableError(
+                f"{start} If its certificate is your own, point SSL_CERT_FILE at the authority's. "
+                "A port-forward takes http://."
+            )
         return UnavailableError(f"{start} KFP answered HTTP {status}; meshmark needs KFP 2.16 or later.")
 
     def _not_the_api(self, doing: str) -> MeshmarkError:

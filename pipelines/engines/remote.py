@@ -3,6 +3,7 @@
 import sys
 from contextlib import suppress
 
+from components.concealment import exposure_warnings
 from components.errors import BadInputError, MeshmarkError
 from components.images.step import local_source, needs_image, prepare_source
 from components.outcome import Outcome
@@ -55,7 +56,7 @@ def preview(spec: Spec, engine_name: str, run_id: str) -> tuple[Request, list[st
     """The request that `submit` would send, and warnings. It needs no server and no credentials."""
     engine = open_engine(engine_name, spec)
     warnings = vet(spec, engine, dry_run=True)
-    return engine.run_request(_job(spec, checked_run_id(run_id)), run_id), warnings
+    return engine.run_request(_job(spec, checked_run_id(run_id)), run_id), [*warnings, *exposure_warnings(spec)]
 
 
 def submit(spec: Spec, engine_name: str, run_id: str) -> tuple[Run, Engine, Submission]:

@@ -2,11 +2,14 @@
 
 import hashlib
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 
+from components.concealment import exposure_warnings
 from components.errors import BadInputError
 from components.history.index import POINT_MARK
 from components.images.step import local_source, prepare_source
+from components.spec.base import parse_duration
 from components.spec.model import Spec
 from components.steps.parameters import encode
 from components.store.blobs import open_blobs
@@ -20,11 +23,31 @@ from pipelines.engines.remote import build_here, builds_here, vet
 _LONGEST_PARAMETER = 10_000
 
 
-def check(specs: Sequence[Spec], engine_name: str, timing: Timing, *, dry_run: bool) -> list[str]:
+def staggered(timing: Timing, count: int, stagger: str | None) -> list[Timing]:
+    """One timing for each of a sweep's points."""
+    if stagger is None:
+        return [timing] * count
+    if count == 1:
+        raise BadInputError("--stagger spaces out the points of a sweep, so it needs --sweep or --zip.")
+    minutes = 0.0
+    with suppress(ValueError):
+        minutes = parse_duration(stagger) / 60
+    if not (minutes and minutes.is_integer()):
+        raise BadInputError(f"--stagger is {stagger[:40]!r}. Expected whole minutes, such as 45m or 2h.")
+    timings = [timing.delayed(point * int(minutes)) for point in range(count)]
+    if len(set(timings)) < count:
+        raise BadInputError(
+            f"With --stagger {stagger}, the last points would start at the same time as the first ones' next run. "
+            "Shorten it, or run the sweep less often."
+        )
+    return timings
+
+
+def check(specs: Sequence[Spec], engine_name: str, timings: Sequence[Timing], *, dry_run: bool) -> list[str]:
     """Refuses what cannot work, and returns warnings."""
     warnings = []
     for spec in specs:
-        warnings += vet(spec, open_engine(engine_name, spec), dry_run=dry_run)
+        warnings += vet(spec, open_engine(engine_name, spec), dry_run=dry_run) + exposure_warnings(spec)
         if builds_here(spec):
             warnings.append(
                 "The image is built here, once, and is frozen into the schedule: steps can build only with Cloud "
@@ -35,16 +58,17 @@ def check(specs: Sequence[Spec], engine_name: str, timing: Timing, *, dry_run: b
                 f"The local source ({source}) is frozen into the schedule as it is now. To test new code each time, "
                 "name a git ref: image.source=GIT_URL image.revision=main."
             )
-    if len(specs) > 1 and not all(getattr(spec.target, "queue", None) for spec in specs):
+    if len(set(timings)) < len(specs) and not all(getattr(spec.target, "queue", None) for spec in specs):
         warnings.append(
             f"All {len(specs)} points start at the same time. Unless there is room for all of them at once, "
-            "set target.queue so that they take turns."
+            "set target.queue or give --stagger, so that they take turns."
         )
-    if lost := timing.lost_to_summer_time(datetime.now(UTC)):
-        warnings.append(
-            f"The clocks in {timing.zone.key} jump over {lost:%H:%M} on {lost:%Y-%m-%d}, so that run may be skipped. "
-            "Choose another hour, or UTC."
-        )
+    for timing in dict.fromkeys(timings):
+        if lost := timing.lost_to_summer_time(datetime.now(UTC)):
+            warnings.append(
+                f"The clocks in {timing.zone.key} jump over {lost:%H:%M} on {lost:%Y-%m-%d}, so that run may be "
+                "skipped. Choose another hour, or UTC."
+            )
     return list(dict.fromkeys(warnings))
 
 
@@ -52,31 +76,40 @@ def preview(spec: Spec, engine_name: str, timing: Timing) -> Request:
     return open_engine(engine_name, spec).schedule_request(_job(spec, dry_run=True), timing)
 
 
-def put(specs: Sequence[Spec], engine_name: str, timing: Timing) -> list[tuple[Schedule, str]]:
+def put(specs: Sequence[Spec], engine_name: str, timings: Sequence[Timing]) -> list[tuple[Schedule, str]]:
     """Creates or replaces a schedule for each spec, and deletes the points that a sweep no longer has.
 
-    Returns each schedule with what was done to it. A paused schedule stays paused.
+    Returns each schedule with what was done to it. A paused schedule or sweep stays paused.
     """
     engine = open_engine(engine_name, specs[0])
     engine.connect()
     before = engine.schedules()
     jobs = [_job(_frozen(spec), dry_run=False) for spec in specs]  # All of them, before anything changes.
+    points = _points(before, specs[0].name.rpartition(POINT_MARK)[0]) if len(specs) > 1 else []
+    sweep_is_paused = bool(points) and all(each.paused for each in points)
     done = []
-    for spec, job in zip(specs, jobs, strict=True):
+    for spec, job, timing in zip(specs, jobs, timings, strict=True):
         old = [each for each in before if each.name == short_name(spec.name)]
+        paused = sweep_is_paused or any(each.paused for each in old)
         # KFP cannot change a schedule. The new one comes first, so that a failure never leaves none.
-        made = open_engine(engine_name, spec).add_schedule(job, timing, paused=any(each.paused for each in old))
-        for other in engine.schedules():  # Read afresh: a retried request may have made two.
-            if other.name == made.name and other.id != made.id:
-                engine.delete_schedule(other)
+        made = open_engine(engine_name, spec).add_schedule(job, timing, paused=paused)
+        _delete_namesakes(engine, made)
         done.append((made, "updated" if old else "created"))
-    if len(specs) > 1:
-        kept = {schedule.name for schedule, _ in done}
-        for stale in _points(before, specs[0].name.rpartition(POINT_MARK)[0]):
-            if stale.name not in kept:
-                engine.delete_schedule(stale)
-                done.append((stale, "deleted"))
+    kept = {schedule.name for schedule, _ in done}
+    for stale in points:
+        if stale.name not in kept:
+            engine.delete_schedule(stale)
+            done.append((stale, "deleted"))
     return done
+
+
+def set_paused(engine: Engine, schedule: Schedule, paused: bool) -> Schedule:
+    if schedule.paused == paused:
+        return schedule
+    changed = engine.set_paused(schedule, paused)
+    if changed.id != schedule.id:
+        _delete_namesakes(engine, changed)
+    return changed
 
 
 def find(engine: Engine, name: str) -> list[Schedule]:
@@ -89,6 +122,12 @@ def find(engine: Engine, name: str) -> list[Schedule]:
             "`meshmark schedule list` shows them."
         )
     return found
+
+
+def _delete_namesakes(engine: Engine, kept: Schedule) -> None:
+    for other in engine.schedules():  # Read afresh: a retried request may have made two.
+        if other.name == kept.name and other.id != kept.id:
+            engine.delete_schedule(other)
 
 
 def _points(schedules: list[Schedule], name: str) -> list[Schedule]:

@@ -14,7 +14,7 @@ from components.supervision.attempts import Attempt, Start, started_attempts
 from components.supervision.closing import close_run
 from components.supervision.gangs import make_gang
 from components.targets.base import GangState, open_target
-from pipelines.engines.base import Engine, Phase, open_engine
+from pipelines.engines.base import Engine, open_engine
 from pipelines.engines.remote import submission_of
 
 # How long the steps get to delete a gang that cannot be seen from here.
@@ -66,7 +66,7 @@ def _why_out_of_sight(run: Run) -> str | None:
 
 def _is_active(engine: Engine, engine_id: str) -> bool:
     try:
-        return engine.state(engine_id).phase is Phase.ACTIVE
+        return engine.state(engine_id).may_have_steps
     except MeshmarkError:
         return True
 

@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -21,7 +22,7 @@ from pipelines.engines.cron import Timing
 T = TypeVar("T")
 
 _CONSOLE = "https://console.cloud.google.com/vertex-ai/locations"
-_PHASES = {"SUCCEEDED": Phase.ENDED, "FAILED": Phase.ENDED, "CANCELLED": Phase.CANCELLED}
+_PHASES = {"SUCCEEDED": Phase.ENDED, "FAILED": Phase.ENDED, "CANCELLING": Phase.STOPPING, "CANCELLED": Phase.CANCELLED}
 _PATIENCE_S = 20.0
 _NO_PROJECT = "Vertex needs a project. Set cloud.project=PROJECT, or run `meshmark setup`."
 
@@ -111,10 +112,7 @@ class Vertex:
     def add_schedule(self, job: Job, timing: Timing, *, paused: bool) -> Schedule:
         request = _api().CreateScheduleRequest.from_json(json.dumps(self.schedule_request(job, timing)))
         made = self._call("create the schedule", lambda: self._schedules.create_schedule(request, **ONE_TRY))
-        if paused:
-            self.set_paused(self._as_schedule(made), True)
-            made.state = _api().Schedule.State.PAUSED
-        return self._as_schedule(made)
+        return self.set_paused(self._as_schedule(made), True) if paused else self._as_schedule(made)
 
     def schedules(self) -> list[Schedule]:
         found = self._call(
@@ -122,14 +120,13 @@ class Vertex:
         )
         return [self._as_schedule(each) for each in found if each.display_name.startswith(SCHEDULE_PREFIX)]
 
-    def set_paused(self, schedule: Schedule, paused: bool) -> None:
-        client = self._schedules
+    def set_paused(self, schedule: Schedule, paused: bool) -> Schedule:
+        client, name = self._schedules, schedule.id
         if paused:
-            self._call("pause the schedule", lambda: client.pause_schedule(name=schedule.id, **ONE_TRY))
+            self._call("pause the schedule", lambda: client.pause_schedule(name=name, **ONE_TRY))
         else:
-            self._call(
-                "resume the schedule", lambda: client.resume_schedule(name=schedule.id, catch_up=False, **ONE_TRY)
-            )
+            self._call("resume the schedule", lambda: client.resume_schedule(name=name, catch_up=False, **ONE_TRY))
+        return replace(schedule, paused=paused)
 
     def delete_schedule(self, schedule: Schedule) -> None:
         with suppress(NotFoundError):

@@ -54,6 +54,7 @@ class Kfp(Executes, StandIn):
         self.profiles = None  # The namespaces that the user may use, on a multi-user installation.
         self.experiments, self.runs, self.recurring = {}, {}, {}
         self.orphaned = []
+        self._missed = set()  # The schedules that came due while they were paused.
         self.slow_to_answer = False  # Whether a question about a run is answered only once the run has ended.
         self._faults = defaultdict(deque)
 
@@ -64,6 +65,9 @@ class Kfp(Executes, StandIn):
         """What the server does when a schedule is due."""
         kept = ("display_name", "experiment_id", "pipeline_spec", "runtime_config")
         with self.lock:
+            if self.recurring[recurring_run_id]["status"] == "DISABLED":
+                self._missed.add(recurring_run_id)
+                return None
             return self.CreateRun({}, {key: self.recurring[recurring_run_id][key] for key in kept})["run_id"]
 
     def answer(self, request):
@@ -126,7 +130,7 @@ class Kfp(Executes, StandIn):
         return _page("runs", mine, parameters)
 
     def TerminateRun(self, parameters, body):
-        if self.GetRun(parameters, None)["state"] not in ("PENDING", "RUNNING", "CANCELING"):
+        if self.GetRun(parameters, None)["state"] not in ("PENDING", "RUNNING"):
             raise Refusal(400, "Failed to terminate a run. Row not found.")
         self.executions[parameters["run_id"]].cancel()
         return {}
@@ -136,6 +140,8 @@ class Kfp(Executes, StandIn):
         fields = body["trigger"]["cron_schedule"]["cron"].split()
         if len(fields) != 6 or not all(re.fullmatch(r"[\d*,/-]+", field) for field in fields) or "7" in fields[-1]:
             raise Violation(f"KFP would misread the cron {fields}")
+        if given := body.keys() & {"recurring_run_id", "created_at", "status"}:
+            raise Violation(f"{given} is output only")
         status = "DISABLED" if body["mode"] == "DISABLE" else "ENABLED"
         return _added(self.recurring, "recurring_run_id", body | {"status": status})
 
@@ -154,6 +160,8 @@ class Kfp(Executes, StandIn):
 
     def EnableRecurringRun(self, parameters, body):
         self.GetRecurringRun(parameters, None)["status"] = "ENABLED"
+        if parameters["recurring_run_id"] in self._missed:  # no_catchup skips all the missed times but the last.
+            self.fire(parameters["recurring_run_id"])
         return {}
 
     def DeleteRecurringRun(self, parameters, body):

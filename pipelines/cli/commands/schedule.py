@@ -28,6 +28,9 @@ def create(
     timezone: Annotated[str | None, typer.Option(help="An IANA name, such as Europe/Paris. By default UTC.")] = None,
     sweep: Annotated[bool, typer.Option("--sweep", help="One schedule for each point of KEY=VALUE,VALUE.")] = False,
     paired: Annotated[bool, typer.Option("--zip", help="A sweep that pairs the keys' values.")] = False,
+    stagger: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="Start each point of a sweep this long after the last.")
+    ] = None,
     endpoint: EndpointOption = None,
     dry_run: DryRunOption = False,
     as_json: JsonOption = False,
@@ -45,14 +48,17 @@ def create(
     else:
         specs = [load_spec(spec, words)]
     timing = parse_timing(cron, open_engine(engine, specs[0]).timezone_for(timezone))
-    warnings = scheduling.check(specs, engine, timing, dry_run=dry_run)
+    timings = scheduling.staggered(timing, len(specs), stagger)
+    warnings = scheduling.check(specs, engine, timings, dry_run=dry_run)
     for warning in warnings:
         warn(warning)
     if dry_run:
-        when = _when(timing.cron, timing.zone.key)
-        rows = [{"name": each.name, **when, "request": scheduling.preview(each, engine, timing)} for each in specs]
+        rows = [
+            {"name": each.name, **_when(at.cron, at.zone.key), "request": scheduling.preview(each, engine, at)}
+            for each, at in zip(specs, timings, strict=True)
+        ]
     else:
-        rows = [_row(made) | {"action": action} for made, action in scheduling.put(specs, engine, timing)]
+        rows = [_row(made) | {"action": action} for made, action in scheduling.put(specs, engine, timings)]
     if as_json:
         print_json({"engine": engine, "dry_run": dry_run, "schedules": rows, "warnings": warnings})
         return
@@ -62,7 +68,7 @@ def create(
         done = "Would schedule" if dry_run else row["action"].capitalize()
         print(f"{done} {row['name']}{' (paused)' if row.get('paused') else ''}  {row.get('link', '')}".rstrip())
     times = ", ".join(map(_readable, _when(timing.cron, timing.zone.key)["next_runs"]))
-    print(f"Next runs ({timing.zone.key}): {times}")
+    print(f"Next runs{' of the first point' if stagger else ''} ({timing.zone.key}): {times}")
 
 
 @schedule.command("list")
@@ -97,17 +103,14 @@ def _add_change(verb: str, summary: str) -> None:
         dry_run: DryRunOption = False,
         as_json: JsonOption = False,
     ) -> None:
-        from dataclasses import replace
-
-        from pipelines.engines.scheduling import find
+        from pipelines.engines.scheduling import find, set_paused
 
         connected, rows = _connected(engine, overrides, endpoint), []
         for each in find(connected, name):
             if not dry_run and verb == "delete":
                 connected.delete_schedule(each)
-            elif not dry_run and each.paused != (verb == "pause"):
-                connected.set_paused(each, verb == "pause")
-                each = replace(each, paused=verb == "pause")
+            elif not dry_run:
+                each = set_paused(connected, each, verb == "pause")
             rows.append(_row(each) | {"action": f"{verb}d"})
             if not as_json:
                 print(f"Would {verb} {each.name} ({each.id})" if dry_run else f"{verb.capitalize()}d {each.name}")

@@ -1,6 +1,6 @@
 import re
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from croniter import croniter
@@ -63,6 +63,18 @@ def test_runs_come_in_order_at_their_local_times(cron, now, zone):
     assert all(
         each.minute in (timing.minutes or range(60)) and each.hour in (timing.hours or range(24)) for each in runs
     )
+
+
+@given(CRONS | st.sampled_from(["0 2 * * *", "30 23 * * fri", "0 */6 * * *"]), MOMENTS, st.integers(0, 200))
+def test_a_delayed_timing_has_the_same_runs_later_or_is_refused(cron, now, quarters):
+    timing, delay = accepted(cron), timedelta(minutes=15 * quarters)
+    try:
+        delayed = parse_timing(timing.delayed(15 * quarters).cron)
+    except BadInputError:
+        assert quarters
+        assert cron not in ("0 2 * * *", "30 23 * * fri", "0 */6 * * *")
+    else:
+        assert delayed.next_runs(now + delay, 30) == [each + delay for each in timing.next_runs(now, 30)]
 
 
 @given(

@@ -11,8 +11,10 @@ import pytest
 
 from components.google.access import default_credentials
 from components.steps.parameters import decode
+from components.steps.plan import Claim
 from components.store.blobs import open_blobs
 from components.store.runs import Run
+from components.supervision import closing
 from components.supervision.supervisor import Supervisor
 from pipelines.engines import following, kfp_api, stopping
 from pipelines.engines.remote import submission_of
@@ -96,6 +98,30 @@ def test_a_pipeline_that_is_cancelled_in_the_console_ends_the_command(engine, si
     once_submitted(engine, lambda: engine.last.cancel())
 
     assert "was stopped in" in command("run", "nightly.yaml", engine.flag, "--run-id=r1", exit_code=130)["reason"]
+
+
+@pytest.mark.timeout(60)
+def test_a_run_that_is_terminated_in_kfps_console_is_cancelled_before_its_exit_task_can_guess(kfp, site, command):
+    def terminate():
+        kfp.last.state, kfp.last.cancelled = "RUNNING", True  # KFP says CANCELING until the exit task has ended.
+
+    once_submitted(kfp, terminate)
+
+    assert "(CANCELING)" in command("run", "nightly.yaml", "--engine=kfp", exit_code=130)["reason"]
+    assert "Cannot cancel" not in command.errors
+
+
+@pytest.mark.timeout(60)
+def test_following_ends_at_the_deadline_of_a_pipeline_whose_steps_are_stuck(kfp, site, command, monkeypatch):
+    monkeypatch.setattr(following, "PATIENCE_S", 0.3)
+    monkeypatch.setattr(closing, "_BEFORE_LAUNCH_S", -1e6)
+    run = Run(open_blobs(RESULTS), "r1")
+    once_submitted(kfp, lambda: run.create("claim.json", Claim(engine_run_id="1")))
+
+    result = command("run", "nightly.yaml", "--engine=kfp", "--run-id=r1", exit_code=4)
+
+    assert "its deadline passed" in result["reason"]
+    assert kfp.last.state == "CANCELLED"
 
 
 def test_a_pipeline_that_never_starts_is_given_up_and_cancelled(engine, site, command):
@@ -277,3 +303,39 @@ def test_a_wrong_kfp_address_is_explained(kfp, site, command, monkeypatch):
     assert "kubectl port-forward" in error
     assert "ends in /pipeline" in command(*words, f"{kfp.url}/dashboard", exit_code=4)["error"]
     assert "secret" not in command(*words, "http://me:secret@127.0.0.1", exit_code=2)["error"]
+
+
+def test_a_failed_tls_handshake_is_explained(kfp, site, command):
+    error = command("run", "nightly.yaml", "--engine=kfp", f"--endpoint=https://{kfp.address}", exit_code=4)["error"]
+
+    assert "SSL_CERT_FILE" in error
+
+
+@pytest.mark.parametrize("endpoint", ["me:s3cret@127.0.0.1", "http://127.0.0.1/?token=s3cret"])
+def test_a_refused_endpoint_that_may_hold_a_secret_is_not_repeated(command, endpoint):
+    error = command("run", "gke-cpu-hello", "--engine=kfp", "--endpoint", endpoint, exit_code=2)["error"]
+
+    assert "engine.token" in error
+    assert "s3cret" not in error
+
+
+def test_neither_the_token_nor_a_password_in_kfps_variables_is_shown_or_stored(
+    kfp, site, storage, command, monkeypatch
+):
+    kfp.hold, kfp.token = True, "s3cret-token"
+    monkeypatch.setenv("KF_PIPELINES_ENDPOINT", f"http://me:s3cret@{kfp.address}")
+    monkeypatch.setenv("KF_PIPELINES_UI_ENDPOINT", f"http://me:s3cret@{kfp.address}/ui")
+    monkeypatch.setenv("KFP_TOKEN", kfp.token)
+    command("site", "engine.token=env:KFP_TOKEN")
+    run = ("run", "nightly.yaml", "--engine=kfp")
+    schedule = ("schedule", "create", "nightly.yaml", "--engine=kfp", "--cron=0 2 * * *")
+    passing = [("compile", "nightly.yaml"), (*run, "--dry-run"), (*run, "--detach"), ("cancel", "latest"), schedule]
+
+    said = [(command(*words), command.errors) for words in passing]
+    monkeypatch.setenv("KF_PIPELINES_ENDPOINT", f"http://me:s3cret@{kfp.address}/dashboard")
+    said.append(command(*run, exit_code=4))
+    monkeypatch.setenv("KFP_TOKEN", "s3cret\nand more")
+    said.append(command(*run, exit_code=2))
+
+    kept = (Path("pipeline.yaml").read_text(), storage.buckets["results"], [each.body for each in kfp.requests])
+    assert "s3cret" not in repr((said, kept))

@@ -56,6 +56,20 @@ def test_created_twice_and_paused_it_is_one_schedule_that_resumes_with_no_backfi
     assert all(getattr(engine, "orphaned", ()))
 
 
+def test_resuming_on_kfp_does_not_start_the_last_run_that_was_missed(kfp, site, command):
+    kfp.hold = True
+    (made,) = command(*NIGHTLY, "--engine=kfp", "engine.service_account=runner")["schedules"]
+    before = dict(kfp.recurring[made["id"]])
+    command("schedule", "pause", "nightly", "--engine=kfp")
+    kfp.fire(made["id"])
+    kfp.fail("CreateRecurringRun", 503, after_effect=True)
+
+    (resumed,) = command("schedule", "resume", "nightly", "--engine=kfp")["schedules"]
+
+    assert kfp.runs == {}
+    assert kfp.recurring == {resumed["id"]: before | {"recurring_run_id": resumed["id"]}}
+
+
 def test_a_failed_update_keeps_the_old_schedule_and_a_retried_one_leaves_no_twin(engine, site, command):
     create = "CreateRecurringRun" if "kfp" in engine.flag else "create"
     command(*NIGHTLY, engine.flag)
@@ -115,6 +129,37 @@ def test_a_sweep_is_one_schedule_for_each_point_and_is_handled_as_a_whole(engine
     assert names() == ["nightly-other"]
 
 
+def test_a_point_that_is_added_to_a_paused_sweep_is_paused(kfp, site, command):
+    command(*NIGHTLY, "hardware.hosts=1,2", "--sweep", "--engine=kfp")
+    command("schedule", "pause", "nightly", "--engine=kfp")
+
+    rows = command(*NIGHTLY, "hardware.hosts=2,64", "--sweep", "--engine=kfp")["schedules"]
+
+    assert [(row["action"], row["paused"]) for row in rows[:2]] == [("updated", True), ("created", True)]
+
+
+def test_a_staggered_sweeps_points_start_one_after_another(engine, site, command):
+    words = (*NIGHTLY[:-1], "0 22 * * sat", "hardware.hosts=1,2,4", "--sweep", engine.flag)
+
+    for flags in (["--dry-run"], []):
+        created = command(*words, "--stagger=1h30m", *flags)
+        assert [row["cron"] for row in created["schedules"]] == ["0 22 * * 6", "30 23 * * 6", "0 1 * * 0"]
+        assert created["warnings"] == []
+
+
+@pytest.mark.parametrize(
+    ("words", "fix"),
+    [
+        ("--stagger=1h", "needs --sweep"),
+        ("hardware.hosts=1,2 --sweep --stagger=90s", "whole minutes"),
+        ("hardware.hosts=1,2 --sweep --stagger=soon", "whole minutes"),
+        ("hardware.hosts=1,2,4 --sweep --stagger=12h", "at the same time"),
+    ],
+)
+def test_a_stagger_that_cannot_work_is_refused(site, command, words, fix):
+    assert fix in command(*NIGHTLY, *words.split(), "--engine=kfp", "--dry-run", exit_code=2)["error"]
+
+
 def test_long_names_stay_distinct_and_other_peoples_schedules_are_left_alone(vertex, site, command):
     for ending in "ab":
         command(*NIGHTLY, f"name={'n' * 190}{ending}", "--engine=vertex")
@@ -126,6 +171,14 @@ def test_long_names_stay_distinct_and_other_peoples_schedules_are_left_alone(ver
     assert len(command("schedule", "list", "--engine=vertex")) == 1
     command("schedule", "delete", "nightly", "--engine=vertex", exit_code=2)
     assert len(vertex.schedules) == 2
+
+
+def test_a_credential_that_a_request_would_hold_is_warned_of(command):
+    words = ("gke-cpu-hello", "engine.env.HTTPS_PROXY=http://me:s3cret@proxy", "--engine=kfp", "--dry-run")
+
+    for start in (("run",), ("schedule", "create", "--cron=0 2 * * *")):
+        command(*start, *words)
+        assert "engine.env.HTTPS_PROXY looks like a credential" in command.errors
 
 
 def test_kfp_says_that_it_cannot_honour_a_time_zone(kfp, site, command):
