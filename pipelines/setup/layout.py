@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from urllib.parse import urlsplit
 
 from components.errors import BadInputError
 from components.images import naming
@@ -11,8 +12,10 @@ from components.images.step import needs_image
 from components.spec.kubernetes import KubernetesSection
 from components.spec.load import load_spec
 from components.spec.model import Spec
+from components.steps.portable import tied_to_this_machine
 from components.store.blobs import is_remote
 from components.targets.kubernetes.gke import ClusterId, cluster_id
+from pipelines.engines.vertex import Vertex
 from pipelines.setup.shell import Code, sh
 from pipelines.setup.site_file import as_words
 
@@ -111,6 +114,26 @@ def lay_out(spec: str, overrides: Sequence[str], choices: Choices) -> Layout:
     return layout
 
 
+def left_to_the_user(layout: Layout) -> Iterator[str]:
+    """What would still keep the spec from running once the script has run."""
+    spec = layout.spec
+    if layout.engine != "local":
+        yield from tied_to_this_machine(spec)
+    if layout.engine == "vertex":
+        yield from Vertex(spec).missing_settings()
+    if (address := getattr(spec.target, "address", None)) is None:
+        return
+    if layout.engine != "local" and urlsplit(address).hostname in ("localhost", "127.0.0.1", "::1"):
+        yield f"target.address is {address}, which for a step is its own machine. Give an address that steps can reach."
+    elif layout.engine == "vertex" and not spec.engine.network:
+        yield f"Steps on Vertex run outside your network. Unless {address} is public, set engine.network."
+    if spec.results.startswith("gs://"):
+        yield (
+            f"Setup does not change the Ray cluster. Its nodes keep checkpoints in {spec.results}, so give their "
+            "account roles/storage.objectUser on that bucket."
+        )
+
+
 def _zone(spec: Spec, choices: Choices) -> str:
     cluster = getattr(spec.target, "cluster", None) or ""
     location = cluster.split("/")[3] if "/" in cluster else getattr(spec.target, "location", None) or spec.cloud.region
@@ -125,6 +148,11 @@ def _check(draft: Layout) -> None:
     spec = draft.spec
     if spec.target.kind == "local":
         raise BadInputError("The local target needs no setup. Name a spec for a cluster, such as gke-cpu-hello.")
+    if re.search(r"^([^/]*://)?[^/]*@", draft.choices.s3_endpoint or ""):
+        raise BadInputError(
+            "--s3-endpoint holds a key, which would be written into the site file and the pipeline. Remove it, and "
+            f"export {' and '.join(S3_KEYS)}."
+        )
     for key, shape in _SHAPES.items():
         if (value := getattr(spec.cloud, key)) is not None and not re.fullmatch(shape, value):
             raise BadInputError(f"cloud.{key} is {value[:80]!r}, which is not how Google Cloud names one. Check it.")

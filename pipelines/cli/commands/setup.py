@@ -33,9 +33,8 @@ def setup(
 ) -> None:
     """Print a script that prepares a Google Cloud project or a KFP installation for SPEC, and write meshmark.yaml."""
     from components.spec.load import SITE_FILE
-    from components.steps.portable import tied_to_this_machine
     from pipelines.cli.execute import checked_engine
-    from pipelines.setup.layout import Choices, lay_out
+    from pipelines.setup.layout import Choices, lay_out, left_to_the_user
     from pipelines.setup.script import setup_script, teardown_script
     from pipelines.setup.site_file import site_with, write_site
 
@@ -48,7 +47,7 @@ def setup(
     )
     layout = lay_out(spec, with_endpoint(overrides, endpoint), choices)
     script, site = (teardown_script if teardown else setup_script)(layout), site_with(layout.site_words)
-    warnings = [] if teardown or layout.engine == "local" else tied_to_this_machine(layout.spec)
+    warnings = [] if teardown else list(left_to_the_user(layout))
     for warning in warnings:
         warn(warning)
     if not (teardown or dry_run) and write_site(site):

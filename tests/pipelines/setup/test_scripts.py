@@ -15,7 +15,7 @@ from components.errors import BadInputError
 from components.spec.load import load_spec
 from pipelines.engines.base import open_engine
 from pipelines.engines.remote import vet
-from pipelines.setup.layout import Choices, lay_out
+from pipelines.setup.layout import Choices, lay_out, left_to_the_user
 from pipelines.setup.script import setup_script, teardown_script
 from pipelines.setup.site_file import site_with
 from tests.cli import meshmark, meshmark_json
@@ -31,6 +31,7 @@ SCENARIOS = {
     "slices": "maxtext-v5e-256 hardware.slices=2 hardware.capacity=spot image.base=example.com/maxtext",
     "tpu7x": "gke-a3-7b hardware.accelerator=tpu7x-16 hardware.hosts=null",
     "ray": "ray-tpu-v4",
+    "ray-by-address": "ray-tpu-v4 target.address=https://ray.example target.token=gsm:ray",
     "batch": "batch-t4",
     "kfp-on-gke": "gke-cpu-hello engine.endpoint=http://localhost:8080 target.cluster=meshmark",
 }
@@ -198,6 +199,31 @@ def test_only_what_the_spec_needs_is_installed_and_granted(rehearsals):
     ]
 
 
+def test_for_a_ray_cluster_that_exists_no_cluster_is_made_and_the_token_may_be_read(rehearsals):
+    rehearsal = rehearsals["ray-by-address"]
+
+    assert {name.partition(".")[0] for name in rehearsal["made"]} == {"buckets", "repositories", "service-accounts"}
+    assert {call[0] for call in rehearsal["first"]} == {"gcloud", "meshmark"}
+    assert ["gcloud", "secrets", "add-iam-policy-binding", "ray"] in [call[:4] for call in rehearsal["first"]]
+    assert "target" not in yaml.safe_load(rehearsal["site"])
+
+
+@pytest.mark.parametrize(
+    ("words", "fixes"),
+    [
+        ("cloud.project=demo", []),
+        ("cloud.project=demo alerts.webhook=k8s:a/b/c", ["gsm:NAME"]),
+        ("cloud.project=demo target.address=http://10.0.0.2:8265", ["engine.network", "storage.objectUser"]),
+        (f"{ON_S3} target.address=http://localhost:8265", ["that steps can reach"]),
+        (f"{ON_S3} target.address=http://ray.ray.svc:8265 target.token=k8s:ray/ray/auth_token", []),
+    ],
+)
+def test_what_the_script_cannot_do_is_said(words, fixes):
+    warnings = left_to_the_user(layout_of(f"ray-tpu-v4 {words}"))
+
+    assert all(fix in warning for fix, warning in zip(fixes, warnings, strict=True))
+
+
 def test_the_queue_fits_kueues_own_definitions(rehearsals):
     files = list(Path(os.environ.get("MESHMARK_SCHEMAS", ""), "crds").glob("kueue.*.yaml"))
     if not files:
@@ -258,6 +284,7 @@ def test_without_google_no_gcloud_is_called_and_the_key_is_in_no_argument(tmp_pa
     [
         ("hello cloud.project=demo", {}, "needs no setup"),
         ("gke-cpu-hello", {}, "Say where to set up"),
+        (f"gke-cpu-hello {ON_S3}", {"s3_endpoint": "http://key:s3cret@s3.example"}, "^(?!.*s3cret).*holds a key"),
         (f"batch-t4 {ON_S3}", {}, "Add cloud.project"),
         ("gke-cpu-hello 'cloud.project=a; b'", {}, "cloud.project is"),
         ("gke-cpu-hello cloud.project=demo", {"zone": "us-central1"}, "Expected a zone"),
