@@ -13,10 +13,10 @@ if TYPE_CHECKING:
 
 
 def _dashboard(address: str) -> str:
-    if "@" in address:
-        raise SecretValueError("the address holds a user name or password. Put a reference in target.token instead")
+    if "@" in address or urlsplit(address.strip()).query:
+        raise SecretValueError("the address holds a password or a query. Put a reference to a token in target.token")
     parts = urlsplit(address.strip())
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.query or parts.fragment or parts.port == 0:
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.fragment or parts.port == 0:
         raise ValueError("expected the URL of Ray's dashboard, such as http://ray-head:8265")
     return address.strip().rstrip("/")
 

@@ -38,10 +38,8 @@ class RayCluster:
         try:
             head = ["--head", f"--port={self._port}", f"--dashboard-host={self.ip}", f"--temp-dir={self._folder}"]
             self._start("head", [*head, "--num-cpus=0", "--disable-usage-stats"], {})
-            self._await_nodes(1)
-            for count, node in enumerate(NODES, start=2):  # Nodes that started together would choose the same sockets.
+            for node in NODES:
                 self.add(*node)
-                self._await_nodes(count)
         except BaseException:
             self.__exit__()
             raise
@@ -63,6 +61,10 @@ class RayCluster:
         }
         words = [f"--address={self.ip}:{self._port}", "--num-cpus=1", '--resources={"TPU": 4}']
         self._start((name, number), words, told)
+
+    def give_notice(self, node):
+        """What a kubelet does to a pod whose machine shuts down."""
+        self._processes[node].terminate()
 
     def kill(self, node):
         """Ends all of a node's processes at once, as a power cut would."""
@@ -123,14 +125,15 @@ class RayCluster:
         session = self._folder / "session_latest"
         eventually(session.exists, timeout_s=300)
         (session / f"dashboard_agent_listen_port_{node_id}").write_text(str(listen_port))
+        self._await_node(node_id)  # Nodes that started together would choose the same sockets.
 
-    def _await_nodes(self, count):
+    def _await_node(self, node_id):
         def alive():
             time.sleep(1)
             if any(each.poll() is not None for each in self._processes.values()):
                 logs = [*self._folder.glob("session_latest/logs/raylet*.err"), self._folder / "start.log"]
                 raise AssertionError("\n".join(log.read_text()[:3000] for log in logs))
             with suppress(requests.RequestException):
-                return sum(node["state"] == "ALIVE" for node in self.listed("nodes"))
+                return any((node["node_id"], node["state"]) == (node_id, "ALIVE") for node in self.listed("nodes"))
 
-        eventually(alive, lambda seen: seen == count, timeout_s=400)
+        eventually(alive, timeout_s=400)

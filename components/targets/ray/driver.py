@@ -42,9 +42,10 @@ def log_file(gang: str, host: int, part: int) -> str:
 class _Member:
     """The driver's side of one host."""
 
-    def __init__(self, actor: Any, where: str, root: Path, gang: str, number: int) -> None:
-        self.actor = actor
-        self.status: dict[str, Any] = {"state": "starting", "where": where}
+    def __init__(self, node: dict[str, Any], root: Path, gang: str, number: int) -> None:
+        self.actor, self.node_id = node["actor"], node["id"]
+        self.status: dict[str, Any] = {"state": "starting", "where": node["where"]}
+        self.has_notice = False
         self.call: Any = None
         self.received = 0
         self._root, self._gang, self._number, self._part = root, gang, number, 0
@@ -85,6 +86,7 @@ class _Driver:
         self._start(group)
         while not all(member.ended for member in self._members):
             self._enforce()
+            self._pass_on_notices()
             busy = self._collect()
             self._write_status()
             time.sleep(0 if busy else _TICK_S)
@@ -151,7 +153,7 @@ class _Driver:
         nodes = [{**node, "actor": actor} for node, actor in zip(self._ray.get(calls), actors, strict=True)]
         arranged = arrange(nodes, slices=orders["slices"], on_tpus="TPU" in orders["bundle"])
         for number, (node, variables) in enumerate(arranged):
-            member = _Member(node["actor"], node["where"], self._root, orders["name"], number)
+            member = _Member(node, self._root, orders["name"], number)
             member.call = member.actor.start.remote(orders, variables)
             self._members.append(member)
 
@@ -178,7 +180,7 @@ class _Driver:
         except errors.ActorUnavailableError:
             return  # Ray does not know yet whether the node is dead.
         except errors.RayError as error:
-            trouble = "preempted" if getattr(error, "preempted", False) else "lost"
+            trouble = "preempted" if member.has_notice or getattr(error, "preempted", False) else "lost"
             trouble = "out-of-memory" if isinstance(error, errors.OutOfMemoryError) else trouble
             said = str(error).strip().splitlines()
             detail = (said[0] if trouble == "out-of-memory" else said[-1]).strip()
@@ -190,6 +192,15 @@ class _Driver:
             member.status.update(self._ending)
         if member.ended and member.status.get("exit_code") != 0:
             self._failed_at = self._failed_at or time.time()
+
+    def _pass_on_notices(self) -> None:
+        """Ray drains a node that got SIGTERM or is about to be reclaimed, but tells no process on it."""
+        draining = self._ray._private.state.state.get_draining_nodes()
+        for member in self._members:
+            if member.node_id in draining and not (member.ended or member.has_notice):
+                member.has_notice = True
+                member.status.update(trouble="preempted", detail="its Ray node is shutting down")
+                member.actor.send_signal.remote(signal.SIGTERM)
 
     def _enforce(self) -> None:
         if time.time() > self._orders["expires_at"]:

@@ -11,6 +11,9 @@ from contextlib import suppress
 from typing import Any
 
 _SLICE_LABELS = {"TPU_NAME": "ray.io/tpu-slice-name", "TPU_WORKER_ID": "ray.io/tpu-worker-id"}
+# A program that prints its variables would put the cluster's keys in its log.
+# Ray sets OMP_NUM_THREADS to the actor's CPUs, but the program has the whole node.
+_WITHHELD = ("MESHMARK_RAY_", "RAY_AUTH_TOKEN", "RAY_REDIS_PASSWORD", "OMP_NUM_THREADS")
 _MOST_LINES_KEPT = 20_000
 _MOST_BYTES_SENT = 1 << 20
 # However the actor dies, its end of this pipe closes. The guard is not its child, since Ray kills those first.
@@ -40,8 +43,7 @@ class Host:
 
     def start(self, orders: dict[str, Any], variables: dict[str, str]) -> None:
         argv = [sys.executable, *orders["argv"][1:]] if orders["in_rays_python"] else orders["argv"]
-        # Ray sets OMP_NUM_THREADS to the actor's CPUs, but the program has the whole node.
-        env = {key: value for key, value in os.environ.items() if not key.startswith(("MESHMARK_RAY_", "OMP_NUM_T"))}
+        env = {key: value for key, value in os.environ.items() if not key.startswith(_WITHHELD)}
         if orders["in_rays_python"] and "PYTHONPATH" in env and "PYTHONPATH" in orders["env"]:
             variables = {"PYTHONPATH": f"{env['PYTHONPATH']}:{orders['env']['PYTHONPATH']}", **variables}
         try:

@@ -98,6 +98,27 @@ def test_a_runtime_environment_that_cannot_be_set_up_is_not_retried(here):
     assert (host.trouble, "code.zip" in host.detail) == (Trouble.CANNOT_START, True), host.detail
 
 
+def test_a_nodes_shutdown_reaches_its_program_as_sigterm_and_counts_as_a_preemption(here, ray_cluster):
+    script = "trap 'echo saved; exit 0' TERM; env; echo node $TPU_NAME $TPU_WORKER_ID; sleep 600 & wait"
+    reopen, gang = shell(script, *here, "hardware.accelerator=v4-16", "secrets.A=env:HOME")
+    (target := reopen()).start(gang)
+    when_all(HostState.RUNNING, target, gang)
+    log = eventually(lambda: read_on(target, gang, 1)[0], lambda lines: lines and lines[-1].startswith("node "))
+    node = (log[-1].split()[1], 1)
+    try:
+        ray_cluster.give_notice(node)
+        hosts = eventually(lambda: target.observe(gang).hosts, lambda seen: seen[1].state is HostState.ENDED)
+        last_words = read_on(target, gang, 1)[0][-1]
+    finally:
+        target.stop(gang)
+        ray_cluster.kill(node)
+        ray_cluster.add(*node)
+
+    assert (last_words, hosts[1].exit_code, hosts[1].trouble) == ("saved", 0, Trouble.PREEMPTED)
+    assert (hosts[0].state, hosts[0].trouble) == (HostState.RUNNING, None)
+    assert [line for line in log if ray_cluster.token in line or "MESHMARK_RAY_SECRETS" in line] == []
+
+
 def test_llm_trains_and_starts_again_on_the_other_slice_when_a_node_is_killed(here, ray_cluster, tmp_path):
     slow = "faults=[{kind: slow, step: 3, attempt: 0, delay: 20s}]"
     words = [MESHMARK, "run", "llm-tiny", *here, PRETEND_TPUS, "workload.steps=12", slow, "--json"]
