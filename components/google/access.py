@@ -7,8 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from components.errors import UnavailableError
+from components.retry import with_retries
 
 LOGIN = "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS."
+SCOPE_FIX = (
+    "No role helps with that. On GKE, give the pod a Google account through Workload Identity; on a VM, set its scopes "
+    "to cloud-platform."
+)
+_TOKEN_PATIENCE_S = 10.0
 _SCOPES = ("https://www.googleapis.com/auth/cloud-platform",)
 # Set by Kubernetes, Vertex, Cloud Run, or a user who has a metadata server elsewhere.
 _SIGNS_OF_A_CLOUD = ("KUBERNETES_SERVICE_HOST", "CLOUD_ML_PROJECT_ID", "K_SERVICE", "CLOUD_RUN_JOB", "GCE_METADATA_IP")
@@ -21,7 +27,7 @@ def endpoint_override(service: str) -> str | None:
 
 def credentials_for(service: str) -> Any:
     """Application default credentials, unless the service's endpoint has no TLS: a token never travels in clear."""
-    if (endpoint_override(service) or "").startswith("http://"):
+    if (endpoint_override(service) or "").lower().startswith("http://"):
         from google.auth.credentials import AnonymousCredentials
 
         return AnonymousCredentials()
@@ -63,10 +69,23 @@ def access_token() -> str:
     credentials = default_credentials()
     try:
         if not credentials.valid:
-            credentials.refresh(Request())
+            with_retries(
+                lambda: credentials.refresh(Request()), transient=is_token_outage, patience_s=_TOKEN_PATIENCE_S
+            )
     except exceptions.GoogleAuthError as error:
+        if is_token_outage(error):
+            raise UnavailableError("Google's token service cannot be reached. Check the network.") from None
         raise refused_credentials(error) from None
     return str(credentials.token)
+
+
+def is_token_outage(error: BaseException) -> bool:
+    """Whether the token service or the metadata server is away, which says nothing about the credentials."""
+    from google.auth.exceptions import GoogleAuthError, TransportError
+
+    # A metadata server's trouble comes wrapped. Where it answered with a refusal, the response is a second argument.
+    wrapped = isinstance(error.__cause__, TransportError) and len(error.__cause__.args) == 1
+    return isinstance(error, GoogleAuthError) and (isinstance(error, TransportError) or error.retryable or wrapped)
 
 
 def refused_credentials(error: BaseException) -> UnavailableError:

@@ -1,11 +1,12 @@
 """Calling a Google service: transient errors are retried, and the rest become a sentence and its fix."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from components.errors import MeshmarkError, UnavailableError
-from components.google.access import refused_credentials
+from components.google.access import SCOPE_FIX, is_token_outage, refused_credentials
 from components.retry import TRANSIENT_STATUSES, with_retries
 
 T = TypeVar("T")
@@ -53,39 +54,53 @@ class Service:
     def _explain(self, doing: str, error: Any) -> MeshmarkError:
         status, said = int(error.code or 0), _service_text(error)
         start = f"Cannot {doing}: {said}"
-        if status == 403 and ("SERVICE_DISABLED" in str(error.details) or "or it is disabled" in said):
-            return DeniedError(
-                f"Cannot {doing}: the {self.title} API is off in project {self.project}. "
-                f"Run `gcloud services enable {self.name}.googleapis.com --project {self.project}`."
-            )
-        if status == 403 and "billing" in said.lower():
-            return DeniedError(f"{start} Run `gcloud billing projects link {self.project} --billing-account ACCOUNT`.")
-        if status == 403:
-            acts_as = "actas" in said.lower().replace(" ", "")
-            return DeniedError(
-                f"{start} Run `gcloud projects add-iam-policy-binding {self.project} "
-                f"--member serviceAccount:EMAIL --role {'roles/iam.serviceAccountUser' if acts_as else self.role}` "
-                "for the account that runs meshmark (user:EMAIL for a person)."
-            )
+        if status == 403 and not is_transient(error):
+            return DeniedError(f"Cannot {doing}: {self._why_denied(said, str(error.details))}")
         if status == 401:
             return refused_credentials(Exception(said))
         if status == 404:
             return NotFoundError(f"{start} Check the name, cloud.project and cloud.region.")
         if status == 409:
             return ConflictError(start)
-        if status in TRANSIENT_STATUSES or "quota" in said.lower():
+        if is_transient(error) or "quota" in said.lower():
             return UnavailableError(f"{start} {self.title} is busy or out of quota (HTTP {status}). Try again later.")
         return MeshmarkError(f"{start} {self.title} refused the request (HTTP {status}).")
+
+    def _why_denied(self, said: str, details: str) -> str:
+        if "requires a quota project" in said:  # It comes as SERVICE_DISABLED, for a project of Google's own.
+            return (
+                f"{self.title} needs a quota project with a person's credentials. "
+                f"Run `gcloud auth application-default set-quota-project {self.project}`."
+            )
+        if "SERVICE_DISABLED" in details or "or it is disabled" in said:
+            # The project that counts may be that of the credentials.
+            named = re.search(r"in project (\S+) before", said)
+            project = named[1] if named else self.project
+            return (
+                f"the {self.title} API is off in project {project}. "
+                f"Run `gcloud services enable {self.name}.googleapis.com --project {project}`."
+            )
+        if "insufficient authentication scopes" in said:
+            return f"{said} {SCOPE_FIX}"
+        if "billing" in said.lower():
+            return f"{said} Run `gcloud billing projects link {self.project} --billing-account ACCOUNT`."
+        role = "roles/iam.serviceAccountUser" if "actas" in said.lower().replace(" ", "") else self.role
+        return (
+            f"{said} Run `gcloud projects add-iam-policy-binding {self.project} --member serviceAccount:EMAIL "
+            f"--role {role}` for the account that runs meshmark (user:EMAIL for a person)."
+        )
 
 
 def is_transient(error: BaseException) -> bool:
     import requests
-    from google.auth.exceptions import TransportError
 
-    lost = requests.ConnectionError | requests.Timeout | requests.exceptions.ChunkedEncodingError | TransportError
+    lost = requests.ConnectionError | requests.Timeout | requests.exceptions.ChunkedEncodingError
     if isinstance(error, requests.exceptions.SSLError):
         return False
-    return isinstance(error, lost) or getattr(error, "code", None) in TRANSIENT_STATUSES
+    status = getattr(error, "code", None)
+    # Compute Engine answers 403, not 429, to too many requests.
+    too_fast = status == 403 and "rateLimitExceeded" in str(getattr(error, "errors", ""))
+    return isinstance(error, lost) or status in TRANSIENT_STATUSES or too_fast or is_token_outage(error)
 
 
 def _service_text(error: Any) -> str:

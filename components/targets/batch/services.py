@@ -8,8 +8,9 @@ from functools import cached_property
 from typing import Any
 
 from components.errors import UnavailableError
-from components.google.access import client_arguments, credentials_for, endpoint_override
+from components.google.access import client_arguments
 from components.google.calls import ONE_TRY, ConflictError, NotFoundError, Service
+from components.google.rest import RestClient
 from components.spec.model import Spec
 from components.targets.batch.job import MANAGED_BY, Object
 
@@ -87,34 +88,7 @@ def _plain(message: Any) -> Object:
     return dict(type(message).to_dict(message, use_integers_for_enums=False, preserving_proto_field_name=False))
 
 
-class _Rest:
-    """For services of which meshmark needs a method or two, and whose clients take seconds to import."""
-
-    def __init__(self, service: Service) -> None:
-        self._service = service
-
-    def _send(self, doing: str, path: str, body: Object | None = None, patience_s: float = 0, **query: str) -> Object:
-        from google.api_core.exceptions import from_http_response
-
-        name = self._service.name
-        url = f"{(endpoint_override(name) or f'https://{name}.googleapis.com').rstrip('/')}/{path}"
-
-        def once() -> Object:
-            reply = self._session.request("GET" if body is None else "POST", url, params=query, json=body, timeout=60)
-            if reply.status_code >= 400:
-                raise from_http_response(reply)
-            return dict(reply.json())
-
-        return self._service.call(doing, once, patience_s=patience_s)
-
-    @cached_property
-    def _session(self) -> Any:
-        from google.auth.transport.requests import AuthorizedSession
-
-        return AuthorizedSession(credentials_for(self._service.name))
-
-
-class Logging(_Rest):
+class Logging(RestClient):
     def __init__(self, spec: Spec) -> None:
         self.project = project_of(spec)
         super().__init__(
@@ -129,10 +103,10 @@ class Logging(_Rest):
             "pageSize": size,
             **({"pageToken": token} if token else {}),
         }
-        return self._send("read the hosts' logs", "v2/entries:list", body, _LOGGING_PATIENCE_S)
+        return self.send("read the hosts' logs", "v2/entries:list", body, patience_s=_LOGGING_PATIENCE_S)
 
 
-class Compute(_Rest):
+class Compute(RestClient):
     def __init__(self, spec: Spec) -> None:
         self._root = f"compute/v1/projects/{project_of(spec)}"
         super().__init__(
@@ -142,6 +116,6 @@ class Compute(_Rest):
     def get(self, path: str) -> Object | None:
         """`path` is below the project, and may be empty. None if there is no such thing."""
         try:
-            return self._send(f"read {path or 'the project'}", f"{self._root}/{path}".rstrip("/"))
+            return self.send(f"read {path or 'the project'}", f"{self._root}/{path}".rstrip("/"))
         except NotFoundError:
             return None
