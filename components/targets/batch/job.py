@@ -47,10 +47,12 @@ def job_body(spec: Spec, section: BatchTarget, gang: Gang) -> Object:
         "taskCountPerNode": "1",
         "requireHostsFile": gang.hosts > 1,
     }
+    # A known issue: Batch counts the quota that an unused reservation holds as taken, and may never start the job.
+    reserved = {"goog-batch-skip-quota-check": "true"} if spec.hardware.capacity == "reservation" else {}
     return {
         "taskGroups": [group],
         "allocationPolicy": {**_allocation(spec, section), "labels": labels},
-        "labels": {**labels, EXPIRES_AT: str(int(gang.expires_at))},
+        "labels": {**labels, **reserved, EXPIRES_AT: str(int(gang.expires_at))},
         "logsPolicy": {"destination": "CLOUD_LOGGING"},
     }
 

@@ -1,10 +1,13 @@
 """A job's logs in Cloud Logging, which answers only 60 reads a minute for a whole project.
 
 Each reading process keeps to its part of the run's share. One request serves all the hosts that it is asked about.
+To end a gang, a process reads every host, at the whole run's rate. So that few do that at once, each first waits
+for a time of its own, and the first to delete the job relieves the rest.
 """
 
 import json
 import math
+import random
 import re
 import threading
 import time
@@ -71,9 +74,12 @@ class JobLogs:
         hosts: int,
         reads_per_minute: float,
         delay_s: float,
+        is_saved: Callable[[], bool] = lambda: False,
         clock: Callable[[], float] = time.monotonic,
         sleep: Callable[[float], None] = time.sleep,
     ) -> None:
+        """`is_saved` says whether another process has stored every host's log, for good."""
+        self._is_saved = is_saved
         self._logging, self._uid, self._delay_s = logging, job["uid"], delay_s
         self._created = to_nanoseconds(job["createTime"])
         self._gap_s, self._interval_s = 60 / reads_per_minute, reading_interval(hosts, reads_per_minute)
@@ -81,7 +87,9 @@ class JobLogs:
         self._lock = threading.Lock()
         self._tails: dict[int, _Tail] = {}
         self._own_hosts = math.ceil(hosts / _MOST_READERS)
-        self._requested_at, self._greetings_due_at = -math.inf, 0.0
+        self._own_tasks: set[int] = set()  # A step asks about the hosts that it follows before any others.
+        self._requested_at, self._greetings_due_at, self._fast_until = -math.inf, 0.0, -math.inf
+        self._giving_way_s: float | None = None  # What is left of its wait, once a task has ended.
         self._last_words: dict[int, list[str]] = {}
         self.greetings: dict[int, Greeting] = {}  # By task.
 
@@ -112,6 +120,9 @@ class JobLogs:
 
     def hurry(self, task: int) -> None:
         """The task has ended, so the next read must reach its last line."""
+        if self._giving_way_s is None:
+            # Every step sees this at once. A process that has read nothing yet has come to close the run.
+            self._giving_way_s = random.uniform(0, self._interval_s - self._gap_s) if self._tails else 0.0
         if tail := self._tails.get(task):
             tail.due_at = 0.0
 
@@ -120,7 +131,11 @@ class JobLogs:
         tail = self._tails.get(task)
         if tail is None or position < tail.start:
             tail = self._tails[task] = _Tail(position)
+        if len(self._own_tasks) < self._own_hosts:
+            self._own_tasks.add(task)
         while not (unread := tail.after(position)) and self._clock() >= tail.due_at:
+            if task not in self._own_tasks:
+                self._fast_until = self._clock() + self._interval_s
             # Another thread's request may bring this tail too, so there is no waiting in line.
             if self._lock.acquire(timeout=0.02):
                 try:
@@ -134,6 +149,9 @@ class JobLogs:
         return self.read(task, end) if unread and not kept else (kept, end)
 
     def _fetch(self, first: int) -> None:
+        if first not in self._own_tasks and self._is_relieved():
+            self._tails[first].due_at = math.inf
+            return
         self._pace()  # Meanwhile, other threads ask for other hosts.
         idle = [task for task, tail in list(self._tails.items()) if not tail.lines]
         others = sorted(idle, key=lambda task: self._tails[task].due_at)
@@ -158,6 +176,15 @@ class JobLogs:
         for task, tail in tails.items():
             tail.lines, tail.due_at = found[task], 0.0 if token else self._clock() + self._interval_s
 
+    def _is_relieved(self) -> bool:
+        while not self._is_saved():
+            if not self._giving_way_s:
+                return False
+            self._sleep(nap_s := min(self._giving_way_s, 2 * self._gap_s))
+            self._giving_way_s -= nap_s
+            self._fast_until = self._clock() + self._interval_s
+        return True
+
     def _entries(self, condition: str) -> Iterator[Object]:
         token = None
         while token != "":
@@ -167,9 +194,8 @@ class JobLogs:
             token = page.get("nextPageToken", "")
 
     def _pace(self) -> None:
-        """A process that reads beyond its own hosts is ending the gang, and may take the whole run's share for that."""
         while True:
-            gap_s = self._gap_s if len(self._tails) > self._own_hosts else self._interval_s
+            gap_s = self._gap_s if self._clock() < self._fast_until else self._interval_s
             if (left := self._requested_at + gap_s - self._clock()) <= 0:
                 break
             self._sleep(min(left, self._gap_s))

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from components.errors import UnavailableError
+from components.errors import MeshmarkError
+from components.outcome import Outcome
 from components.targets.base import GangState, GangStatus, HostState, HostStatus, Trouble
 from components.targets.batch.job import Object
 from components.targets.batch.logs import JobLogs
@@ -14,6 +15,15 @@ from components.targets.batch.reasons import NO_CAPACITY, NO_QUOTA, RESERVED_COD
 FINISHED = ("SUCCEEDED", "FAILED", "CANCELLED")
 
 _NOT_HEARD = "it is waiting for the other VMs or pulling its image, or its account lacks roles/logging.logWriter"
+
+
+class NoMachinesError(MeshmarkError):
+    """Not an UnavailableError, which supervision takes for an outage and waits out."""
+
+    outcome = Outcome.UNAVAILABLE
+
+    def __init__(self, said: str) -> None:
+        super().__init__(f"Batch cannot get the VMs: {said}. `meshmark check` shows the quota and the zones.")
 
 
 @dataclass(frozen=True)
@@ -41,12 +51,16 @@ class Observer:
         found = {int(each["name"].rpartition("/")[2]): _read_task(each) for each in listed}
         tasks = [self._as_believed(index, found.get(index, _Task()), job) for index in range(self._hosts)]
         begun = [task.began_at for task in tasks if task.began_at]
-        if NO_QUOTA.search(said) or (state == "FAILED" and not begun and NO_CAPACITY.search(said)):
-            raise UnavailableError(f"Batch cannot get the VMs: {said}. `meshmark check` shows the quota and the zones.")
+        if NO_QUOTA.search(said) and not begun:  # The event stays with a job that got its VMs after all.
+            raise NoMachinesError(said)
         since = _seconds(job["createTime"])
         if self._queues and not begun and state not in FINISHED:
             return GangStatus(state=GangState.QUEUED, since=since, detail=said or "waiting for flex-start VMs")
         self._listen(tasks)
+        # Some VMs may have come, and waited at the barrier for the rest.
+        ran = self._logs.greetings or any(task.exit_code not in (None, 0, *RESERVED_CODES) for task in found.values())
+        if state == "FAILED" and NO_CAPACITY.search(said) and not ran:
+            raise NoMachinesError(said)
         hosts = self._in_order([self._host(index, task, job) for index, task in enumerate(tasks)])
         since = min(begun, default=since) if self._queues else since
         return GangStatus(state=GangState.ADMITTED, since=since, detail=said, hosts=_with_a_cause(hosts, said))

@@ -28,6 +28,7 @@ class BatchJobs:
         self.settle_s = _NOTICE_S + self._section.log_delay
         self.poll_s = min(15.0, reading_interval(spec.machines.total_hosts, self._section.log_reads_per_minute))
         self._watched: dict[str, tuple[Observer, JobLogs]] = {}
+        self._ended_by_a_step: dict[str, bool] = {}  # By gang, once its job is gone.
         self._lock = threading.Lock()
 
     def manifests(self, gang: Gang) -> list[Object]:
@@ -41,8 +42,8 @@ class BatchJobs:
 
     def observe(self, gang: Gang) -> GangStatus:
         # The job comes first, so that its tasks are no older than a state that says that they have all ended.
-        job = self._batch.job(gang.name)
-        if job is None or job["status"]["state"] == _DELETING:
+        if (job := self._live_job(gang)) is None:
+            self._ended_by_a_step.setdefault(gang.name, False)
             return GangStatus(state=GangState.ABSENT)
         if gang.name not in self._watched:
             self._watched[gang.name] = self._watch(gang, job)
@@ -85,9 +86,26 @@ class BatchJobs:
                 self._batch.delete(names[-1])
         return names
 
+    def _live_job(self, gang: Gang) -> Object | None:
+        job = self._batch.job(gang.name)
+        return None if job is None or job["status"]["state"] == _DELETING else job
+
+    def _logs_are_saved(self, gang: Gang) -> bool:
+        """A step stores every log before it deletes the job. One that went while still watched was deleted by hand."""
+        if gang.name not in self._ended_by_a_step and self._live_job(gang) is None:
+            self._ended_by_a_step[gang.name] = True
+        return self._ended_by_a_step.get(gang.name, False)
+
     def _watch(self, gang: Gang, job: Object) -> tuple[Observer, JobLogs]:
         share, delay_s = self._section.log_reads_per_minute, self._section.log_delay
-        logs = JobLogs(Logging(self._spec), job, hosts=gang.hosts, reads_per_minute=share, delay_s=delay_s)
+        logs = JobLogs(
+            Logging(self._spec),
+            job,
+            hosts=gang.hosts,
+            reads_per_minute=share,
+            delay_s=delay_s,
+            is_saved=lambda: self._logs_are_saved(gang),
+        )
         return Observer(logs, gang.hosts, delay_s=delay_s, queues=self._spec.hardware.capacity == "flex-start"), logs
 
     @cached_property

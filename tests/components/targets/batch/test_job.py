@@ -62,6 +62,11 @@ def test_n1_names_its_gpus_and_other_machines_come_with_them():
     assert instances("target.instance_template=gpus") == {"installGpuDrivers": True, "instanceTemplate": "gpus"}
 
 
+def test_only_a_job_on_a_reservation_skips_batchs_quota_check():
+    assert body("hardware.capacity=reservation")["labels"]["goog-batch-skip-quota-check"] == "true"
+    assert "goog-batch-skip-quota-check" not in body()["labels"]
+
+
 def test_each_vm_has_one_task_that_is_never_retried():
     (group,) = body(*T4S)["taskGroups"]
     assert [group[key] for key in ("taskCount", "parallelism", "taskCountPerNode")] == ["4", "4", "1"]

@@ -1,3 +1,5 @@
+import math
+import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -99,3 +101,41 @@ def test_a_record_is_still_a_record_after_batch_has_taken_its_json_apart(batch):
 
     assert [*map(records.decode, texts)] == sent
     assert '{"mesh":[2,4],"é":1e+300}' in texts[1]
+
+
+def test_a_step_is_fast_only_while_it_reads_other_steps_hosts(batch):
+    clock = Clock()
+    logs = open_logs(32, clock=lambda: clock.now, sleep=clock.sleep)
+    for task in range(3):
+        drain(logs, task)
+    assert clock.now == 4
+
+    clock.sleep(600)
+    drain(logs, 0)
+    logs.learn_greetings([5])
+    assert clock.now == 604 + 64
+
+
+def test_of_the_steps_that_see_a_task_end_only_the_first_few_read_every_host(batch):
+    def requests_for_others(deleted_at):
+        clock = Clock()
+        logs = open_logs(32, clock=lambda: clock.now, sleep=clock.sleep, is_saved=lambda: clock.now >= deleted_at)
+        drain(logs, 0)
+        logs.hurry(5)
+        before = len(batch.logging.calls)
+        drain(logs, 5)
+        assert clock.now <= min(deleted_at + 4, 64)
+        return len(batch.logging.calls) - before
+
+    random.seed(0)
+    assert 1 <= sum(requests_for_others(deleted_at=10) for _ in range(32)) <= 10
+    assert requests_for_others(deleted_at=math.inf) == 1
+
+
+def test_a_process_that_comes_to_close_the_run_gives_way_to_nobody(batch):
+    clock = Clock()
+    logs = open_logs(32, clock=lambda: clock.now, sleep=clock.sleep)
+    logs.hurry(5)
+    drain(logs, 0)
+    drain(logs, 5)
+    assert clock.now == 2

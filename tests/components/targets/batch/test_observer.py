@@ -1,12 +1,20 @@
 import pytest
 
-from components.errors import UnavailableError
+from components.errors import MeshmarkError, UnavailableError
 from components.targets.base import GangState, HostState, Trouble
 from tests.cluster.objects import eventually, read_on, when_all
 from tests.components.targets.gangs import gang_of
 from tests.standins.batch import ON_BATCH
 
 EXHAUSTED = "Batch Error: code - CODE_GCE_ZONE_RESOURCE_POOL_EXHAUSTED, description - no T4 in the zone"
+NO_QUOTA = "Quota 'GPUS_PER_GPU_FAMILY' exceeded.  Limit: 0.0 in region us-central1."
+
+
+def assert_ends_the_run_unavailable(target, gang, words):
+    with pytest.raises(MeshmarkError, match=words) as raised:
+        target.observe(gang)
+    assert raised.value.outcome == "unavailable"
+    assert not isinstance(raised.value, UnavailableError)  # Supervision would try again until limits.stall.
 
 
 @pytest.fixture
@@ -82,8 +90,22 @@ def test_a_stock_out_is_waited_for_and_says_nothing_about_the_code(batch, launch
     assert (status.state, status.hosts[0].state, status.hosts[0].detail) == (GangState.ADMITTED, "pending", EXHAUSTED)
 
     batch.move(gang.name, "FAILED")
-    with pytest.raises(UnavailableError, match="no T4 in the zone"):
-        target.observe(gang)
+    assert_ends_the_run_unavailable(target, gang, "no T4 in the zone")
+
+
+def test_a_stock_out_after_some_vms_came_says_nothing_about_the_code_either(batch, launch):
+    target, gang = launch(greeted=[])
+    batch.move(gang.name, "FAILED", EXHAUSTED)
+    assert_ends_the_run_unavailable(target, gang, "no T4 in the zone")
+
+
+@pytest.mark.parametrize("event", [EXHAUSTED, NO_QUOTA], ids=["stock-out", "quota"])
+def test_a_shortage_that_passed_is_not_blamed_for_a_crash(batch, launch, event):
+    target, gang = launch(greeted=[0, 1])
+    batch.move(gang.name, "RUNNING", event)
+    batch.end_task(gang.name, 0, 1)
+    batch.move(gang.name, "FAILED")
+    assert when_all(HostState.ENDED, target, gang).hosts[0].exit_code == 1
 
 
 def test_a_quota_of_0_that_only_batch_can_see_is_not_waited_for(batch, launch):
@@ -91,9 +113,8 @@ def test_a_quota_of_0_that_only_batch_can_see_is_not_waited_for(batch, launch):
     batch.move(gang.name, "SCHEDULED", "Quota 'GPUS_PER_GPU_FAMILY' exceeded.  Limit: 8.0 in region us-central1.")
     assert target.observe(gang).hosts[0].state is HostState.PENDING
 
-    batch.move(gang.name, "SCHEDULED", "Quota 'GPUS_PER_GPU_FAMILY' exceeded.  Limit: 0.0 in region us-central1.")
-    with pytest.raises(UnavailableError, match="GPUS_PER_GPU_FAMILY"):
-        target.observe(gang)
+    batch.move(gang.name, "SCHEDULED", NO_QUOTA)
+    assert_ends_the_run_unavailable(target, gang, "GPUS_PER_GPU_FAMILY")
 
 
 def test_waiting_for_flex_start_is_queueing(batch, launch):
@@ -121,3 +142,20 @@ def test_a_host_ends_only_when_its_last_line_can_be_read(batch, launch):
     eventually(lambda: target.observe(gang).hosts[0].state is HostState.ENDED)
 
     assert read_on(target, gang, 0)[0] == ['{"step":3,"step_time_s":1.5}']
+
+
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_once_another_step_has_deleted_the_job_a_step_reads_only_its_own_hosts(batch, launch, by_hand):
+    target, gang = launch("target.log_reads_per_minute=60000", greeted=[0, 1])
+    for task in range(2):
+        batch.logging.write(batch.jobs[gang.name], task, "last")
+    target.observe(gang)
+    batch.move(gang.name, "DELETION_IN_PROGRESS")
+    if by_hand:  # Then no step has ended the attempt, and the next look finds the job gone.
+        assert target.observe(gang).state is GangState.ABSENT
+
+    own = eventually(lambda: read_on(target, gang, 1)[0])
+    calls = len(batch.logging.calls)
+    other = read_on(target, gang, 0)[0]
+
+    assert (own, other, len(batch.logging.calls) > calls) == (["last"], ["last"] if by_hand else [], by_hand)
