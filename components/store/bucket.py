@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import fsspec
 
+from components.addresses import without_logins
 from components.errors import MeshmarkError
 from components.retry import TRANSIENT_STATUSES, with_retries
 from components.store.blobs import StoreError
@@ -23,6 +24,8 @@ class Bucket:
     def __init__(self, root: str) -> None:
         self._root, self._scheme = root, root.partition("://")[0]
         self._has_answered = False
+        if (shown := without_logins(root)) != root:
+            raise StoreError(f"Cannot open {shown}: a bucket's address holds no login. Set it in the environment.")
         try:
             # Other steps write here too, so a remembered listing would be stale.
             self._files, self._path = fsspec.url_to_fs(root, use_listings_cache=False, **_options(self._scheme))
@@ -100,7 +103,8 @@ class Bucket:
 
     def _is_transient(self, error: BaseException) -> bool:
         """A store that has never answered is more likely misnamed than down, and its client has retried already."""
-        if is_unreachable(error):
+        # gcsfs reports every failure to renew its token as 401, an outage of the metadata server too.
+        if is_unreachable(error) or status_of(error) == 401:
             return self._has_answered
         lost = isinstance(error, ConnectionError | TimeoutError) or s3_code(error) == "ConditionalRequestConflict"
         return lost or status_of(error) in TRANSIENT_STATUSES

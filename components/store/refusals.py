@@ -2,7 +2,15 @@
 
 import os
 
-_UNREACHABLE = {"ClientConnectionError", "EndpointConnectionError", "ConnectTimeoutError", "HTTPClientError"}
+from components.addresses import without_logins
+from components.google.access import SCOPE_FIX
+
+_UNREACHABLE = {
+    *("ClientConnectionError", "ClientPayloadError"),  # aiohttp's
+    *("EndpointConnectionError", "ConnectTimeoutError", "HTTPClientError"),  # botocore's
+    "ProxyError",  # What gcsfs makes of HTTP 502.
+    "TransportError",  # google-auth's, while it renews the token.
+}
 _BAD_KEYS = ("InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken")
 _S3_KEYS = "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE; for steps, in engine.secrets."
 
@@ -23,9 +31,10 @@ def explain(error: BaseException, root: str) -> str:
     """The cause and the fix."""
     scheme, _, rest = root.partition("://")
     bucket = f"{scheme}://{rest.partition('/')[0]}"
-    said = " ".join(str(error).split())[:400].rstrip(".")
+    said = " ".join(without_logins(str(error)).split())[:400].rstrip(".")
     if is_unreachable(error):
-        setting = f"AWS_ENDPOINT_URL ({os.environ.get('AWS_ENDPOINT_URL') or 'not set'}) and " if scheme == "s3" else ""
+        endpoint = without_logins(os.environ.get("AWS_ENDPOINT_URL") or "not set")
+        setting = f"AWS_ENDPOINT_URL ({endpoint}) and " if scheme == "s3" else ""
         return f"the server cannot be reached. Check {setting}the network."
     if isinstance(error, FileNotFoundError):
         make = "meshmark make-bucket" if scheme == "s3" else "gcloud storage buckets create"
@@ -38,6 +47,8 @@ def explain(error: BaseException, root: str) -> str:
         return f"{said}. The key must be allowed to list {bucket}, and to get, put and delete its objects."
     if scheme == "gs" and said.startswith("Forbidden"):
         why = str(error).partition("\n")[2].partition(". ")[0].rstrip(".") or "it is forbidden"
+        if "scope" in why.lower():  # A GKE node's default scopes let it only read.
+            return f"{why}. {SCOPE_FIX}"
         return (
             f"{why}. Run `gcloud storage buckets add-iam-policy-binding {bucket} --member serviceAccount:EMAIL "
             "--role roles/storage.objectUser` (user:EMAIL for a person)."

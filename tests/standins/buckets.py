@@ -1,4 +1,4 @@
-"""Results stores for tests: an emulator of Cloud Storage, and SeaweedFS as a real S3 server."""
+"""SeaweedFS as a real S3 server."""
 
 import json
 import os
@@ -12,10 +12,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.standins.discovery import ApiError
-from tests.standins.server import Response
-from tests.standins.storage import Storage
-
 TOOLS = Path(__file__).parents[2] / ".cache" / "tools"
 S3_KEY = {"AWS_ACCESS_KEY_ID": "meshmark-test", "AWS_SECRET_ACCESS_KEY": "a-secret-of-the-tests"}
 
@@ -24,27 +20,6 @@ def installed(package, program):
     if not (TOOLS / package / ".ready").exists():
         pytest.skip(f"This needs {program}. Run tests/tools/install.sh, which installs {package} from conda-forge.")
     return TOOLS / package / "bin" / program
-
-
-class ResultsStorage(Storage):
-    """It also deletes objects, and keeps their metadata."""
-
-    def __init__(self, *buckets):
-        super().__init__(*buckets)
-        self._metadata = {}
-
-    def objects_insert(self, call):
-        super().objects_insert(call)
-        self._metadata[call.parameters["bucket"], call.body["name"]] = call.body.get("metadata", {})
-        return self._describe(call, call.body["name"])
-
-    def objects_delete(self, call):
-        if self._objects(call).pop(call.parameters["object"], None) is None:
-            raise ApiError(404, "No such object.")
-        return Response(204)
-
-    def _describe(self, call, name):
-        return super()._describe(call, name) | {"metadata": self._metadata.get((call.parameters["bucket"], name), {})}
 
 
 @contextmanager

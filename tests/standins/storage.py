@@ -1,10 +1,11 @@
-"""The part of Cloud Storage's JSON API that gcsfs uses to read, write and list. Set STORAGE_EMULATOR_HOST to `url`."""
+"""The part of Cloud Storage's JSON API that gcsfs uses to read, write, list and delete."""
 
 import base64
 import email
 import hashlib
 import json
 import re
+from contextlib import contextmanager
 from dataclasses import replace
 
 from tests.standins.discovery import ApiError, GoogleStandIn
@@ -18,6 +19,7 @@ class Storage(GoogleStandIn):
         super().__init__()
         self.buckets = {name: {} for name in buckets}
         self._upload = None
+        self._metadata = {}
 
     def answer(self, request):
         """Media travels on paths of its own, and an upload's body is its description and then its bytes."""
@@ -34,7 +36,13 @@ class Storage(GoogleStandIn):
         if call.parameters.get("ifGenerationMatch") == "0" and name in objects:
             raise ApiError(412, "At least one of the pre-conditions you specified did not hold.")
         objects[name] = self._upload
+        self._metadata[call.parameters["bucket"], name] = call.body.get("metadata", {})
         return self._describe(call, name)
+
+    def objects_delete(self, call):
+        if self._objects(call).pop(call.parameters["object"], None) is None:
+            raise ApiError(404, "No such object.")
+        return Response(204)
 
     def objects_get(self, call):
         name = call.parameters["object"]
@@ -68,4 +76,13 @@ class Storage(GoogleStandIn):
             "name": name,
             "size": str(len(data)),
             "md5Hash": md5,
+            "metadata": self._metadata.get((call.parameters["bucket"], name), {}),
         }
+
+
+@contextmanager
+def cloud_storage(monkeypatch, *buckets):
+    """The stand-in, with this process and its children pointed at it."""
+    with Storage(*buckets) as storage:
+        monkeypatch.setenv("STORAGE_EMULATOR_HOST", storage.url)
+        yield storage

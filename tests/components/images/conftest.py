@@ -4,7 +4,7 @@ from components.images import cloud_build, registry
 from tests.components.images.sources import Cloud
 from tests.standins.cloud_build import CloudBuild
 from tests.standins.registry import Registry
-from tests.standins.storage import Storage
+from tests.standins.storage import cloud_storage
 
 
 @pytest.fixture(autouse=True)
@@ -27,7 +27,6 @@ def hub():
 
 @pytest.fixture
 def cloud(hub, monkeypatch, tmp_path):
-    with Storage("bucket") as storage, CloudBuild(storage, hub) as builds:
-        monkeypatch.setenv("STORAGE_EMULATOR_HOST", storage.url)
+    with cloud_storage(monkeypatch, "bucket") as storage, CloudBuild(storage, hub) as builds:
         monkeypatch.setenv("MESHMARK_ENDPOINT_CLOUDBUILD", builds.url)
         yield Cloud(hub, storage, builds, tmp_path)

@@ -2,11 +2,19 @@
 
 import os
 
+import aiohttp
 import pytest
+import requests
 from fsspec.implementations.memory import MemoryFileSystem
+from google.auth.exceptions import TransportError
 
 from components.store.blobs import StoreError
 from components.store.bucket import Bucket
+from components.store.refusals import explain
+
+
+class TokenNotRenewedError(Exception):
+    code = 401
 
 
 @pytest.fixture
@@ -41,3 +49,30 @@ def test_a_refusal_is_not_retried_and_names_the_object(bucket, monkeypatch):
     with pytest.raises(StoreError, match=r"Cannot write memory://\w+/a: no storage.objects.create"):
         bucket.write("a", b"")
     assert len(calls) == 1
+
+
+@pytest.mark.parametrize(
+    "kind", [requests.exceptions.ProxyError, aiohttp.ClientPayloadError, TransportError, TokenNotRenewedError]
+)
+def test_what_gcsfs_raises_in_an_outage_is_retried_once_the_store_has_answered(bucket, monkeypatch, kind):
+    def flaky(*arguments, **options):
+        if errors:
+            raise errors.pop()
+        return b"data"
+
+    monkeypatch.setattr(MemoryFileSystem, "cat_file", flaky)
+    errors = [kind()]
+    with pytest.raises(StoreError):
+        bucket.read("a")
+    bucket.write("a", b"data")
+
+    errors = [kind()]
+    assert bucket.read("a") == b"data"
+
+
+def test_a_login_in_an_address_is_never_shown(monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://me:hun@ter2@127.0.0.1:1")
+    assert "(http://[secret]@127.0.0.1:1)" in explain(aiohttp.ClientConnectionError(), "s3://results")
+
+    with pytest.raises(StoreError, match=r"Cannot open memory://\[secret\]@results: .* no login"):
+        Bucket("memory://me:hunter2@results")

@@ -11,8 +11,9 @@ from components.google.access import default_credentials
 from components.store.blobs import StoreError, open_blobs
 from components.store.bucket import Bucket
 from tests.cli import meshmark, meshmark_json
-from tests.standins.buckets import S3_KEY, ResultsStorage, seaweedfs
+from tests.standins.buckets import S3_KEY, seaweedfs
 from tests.standins.discovery import ApiError
+from tests.standins.storage import cloud_storage
 
 
 @pytest.fixture(scope="module")
@@ -34,8 +35,7 @@ def s3(s3_server, monkeypatch, tmp_path):
 
 @pytest.fixture
 def storage(monkeypatch):
-    with ResultsStorage("results") as emulator:
-        monkeypatch.setenv("STORAGE_EMULATOR_HOST", emulator.url)
+    with cloud_storage(monkeypatch, "results") as emulator:
         yield emulator
 
 
@@ -95,6 +95,13 @@ def test_a_missing_role_gives_the_command_that_grants_it(gs, storage):
     with pytest.raises(StoreError, match=r"storage.objects.create access. Run `gcloud .* gs://results .*objectUser`"):
         open_blobs(gs).write("a", b"")
     assert len(storage.called("insert")) == 1
+
+
+def test_a_nodes_read_only_scope_is_not_taken_for_a_missing_role(gs, storage):
+    storage.fail("insert", ApiError(403, "Provided scope(s) are not authorized"))
+
+    with pytest.raises(StoreError, match="Workload Identity"):
+        open_blobs(gs).write("a", b"")
 
 
 def test_without_google_credentials_nothing_is_tried(monkeypatch, tmp_path):

@@ -8,7 +8,7 @@ from pipelines.cli.main import main
 from pipelines.compile import _fixed, pipeline_document
 from pipelines.engines import following, remote, scheduling
 from tests.standins.batch import ON_BATCH, batch_cloud
-from tests.standins.buckets import ResultsStorage
+from tests.standins.storage import cloud_storage
 
 STEPS_IMAGE = f"example.com/steps@sha256:{'1' * 64}"
 _COMPILED = {}
@@ -54,8 +54,7 @@ def engine(request):
 
 @pytest.fixture
 def storage(monkeypatch):
-    with ResultsStorage("results") as emulator:
-        monkeypatch.setenv("STORAGE_EMULATOR_HOST", emulator.url)
+    with cloud_storage(monkeypatch, "results") as emulator:
         yield emulator
 
 
