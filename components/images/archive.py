@@ -15,6 +15,7 @@ from components.images.context import Entry, refuse_above, with_folders
 
 # 1980-01-02. Not 0, since a build that makes a wheel writes a zip file, whose times start in 1980.
 _TIME = 315_619_200
+_ZIP_MARKS = (b"PK\x03\x04", b"PK\x05\x06")  # A tar starts with a file's name, which may be PKG-INFO.
 _MODES = {"file": 0o644, "program": 0o755, "folder": 0o755, "link": 0o777}
 _TYPES = {"folder": tarfile.DIRTYPE, "link": tarfile.SYMTYPE}
 
@@ -40,7 +41,7 @@ def pack(entries: Iterable[Entry], headers: Mapping[str, str] | None = None) -> 
 def unpack(data: bytes, folder: Path, *, label: str, limit_mb: int) -> dict[str, str]:
     """Writes a tar or zip archive's files into `folder`, and returns its global header."""
     try:
-        entries, headers = (_from_zip if data.startswith(b"PK") else _from_tar)(data, label, limit_mb)
+        entries, headers = (_from_zip if data.startswith(_ZIP_MARKS) else _from_tar)(data, label, limit_mb)
         write_entries(with_folders(entry for entry in entries if entry.name != "."), folder)
     except (FileExistsError, NotADirectoryError):
         raise BadInputError(f"The archive {label} puts a file inside a link or another file. Pack it again.") from None

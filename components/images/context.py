@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import stat
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ from components.images.ignore import DockerIgnore, GcloudIgnore
 from components.text import decode_text
 
 _NEVER = frozenset({".git", ".meshmark", "__pycache__", ".env", ".envrc", ".DS_Store"})
+# Google's GitHub action leaves its credentials in the checkout, as gha-creds-RANDOM.json.
+_SECRET_FILE = re.compile(r"\.env\..*|.*\.env|gha-creds-.*\.json", re.DOTALL)
 # A folder that holds one of these is a virtual environment, a conda environment, or a tool's cache.
 _MARKS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
 _MB = 1_000_000
@@ -112,7 +115,7 @@ class Tree:
         if base in _NEVER or self._gcloud.ignores(name, is_folder=is_folder):
             return True
         if not is_folder:
-            return base.startswith(".env.") or base.endswith(".env")
+            return bool(_SECRET_FILE.fullmatch(base))
         path = self._root / name
         if self._results == self._root and name in ("runs", "open", "history", "sources"):
             return True

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from components.concealment import Concealer
 from components.errors import MeshmarkError, UnavailableError
 from components.images.logins import basic_authorization
 from components.images.process import run_watched
@@ -38,7 +39,9 @@ def fetch(url: str, revision: str | None, folder: Path, *, token: str | None, ch
             raise MeshmarkError(
                 f"{url} has no {revision or 'HEAD'}. Set image.revision to a branch, a tag or a full commit id."
             )
-        said = " ".join(finished.tail.split())[:400] or f"no answer in {_FETCH_S:.0f} s"
+        said = (
+            " ".join(Concealer(_forms_of(token)).text(finished.tail).split())[:400] or f"no answer in {_FETCH_S:.0f} s"
+        )
         raise UnavailableError(
             f"Cannot fetch {url}: {said.rstrip('.')}. Check image.source; a private repository needs image.git_token."
         )
@@ -71,15 +74,23 @@ def _output(folder: Path, *words: str) -> str:
         return ""
 
 
+def _login(token: str) -> str:
+    return token.strip() if ":" in token else f"x-access-token:{token.strip()}"
+
+
+def _forms_of(token: str | None) -> list[str]:
+    """As a server's refusal, or git's tracing, could repeat it."""
+    return [_login(token).partition(":")[2], basic_authorization(_login(token)).split()[1]] if token else []
+
+
 def _authorization(url: str, token: str | None) -> dict[str, str]:
     """Through the environment, so that it is in no command line or file; and for this host alone."""
     if not token:
         return {}
     parts = urlsplit(url)
-    login = token.strip() if ":" in token else f"x-access-token:{token.strip()}"
     count = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
     return {
         "GIT_CONFIG_COUNT": str(count + 1),
         f"GIT_CONFIG_KEY_{count}": f"http.{parts.scheme}://{parts.netloc}/.extraHeader",
-        f"GIT_CONFIG_VALUE_{count}": f"Authorization: {basic_authorization(login)}",
+        f"GIT_CONFIG_VALUE_{count}": f"Authorization: {basic_authorization(_login(token))}",
     }

@@ -14,6 +14,7 @@ from typing import IO
 
 import psutil
 
+from components.addresses import without_logins
 from components.store.owner import Owner
 
 _CHECK_S = 1.0
@@ -96,7 +97,7 @@ def _is_alive(process: psutil.Process) -> bool:
 def _collect(output: IO[bytes], tail: deque[str], echo: bool) -> None:
     with output:
         while data := output.readline(4096):
-            if line := data.decode(errors="replace").rstrip():
+            if line := without_logins(data.decode(errors="replace").rstrip()):
                 tail.append(line[:300])
                 if echo:
                     with suppress(OSError):  # Nobody is reading, and the builder must not block on us.

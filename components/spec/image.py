@@ -38,13 +38,19 @@ def _without_password(text: str) -> str:
     return text
 
 
+def _without_login(name: str) -> str:
+    if re.match(r"[^/:]*:[^/]*@(?!sha\d)", name):
+        raise SecretValueError("an image's name holds no login. Remove it, and run `docker login` instead")
+    return name
+
+
 def _reference(text: str) -> str:
-    Reference.parse(text)
+    Reference.parse(_without_login(text))
     return text.strip()
 
 
 def _registry(text: str) -> str:
-    text = text.strip().removeprefix("https://").rstrip("/")
+    text = _without_login(text).strip().removeprefix("https://").rstrip("/")
     host = text.removeprefix("http://").partition("/")[0]
     if Reference.parse(f"{text.removeprefix('http://')}/image").registry != host:
         raise ValueError("expected a registry's host and an optional path, such as registry.example.com/team")
@@ -53,7 +59,9 @@ def _registry(text: str) -> str:
 
 def _source(text: str) -> str:
     if not text.strip() or "\0" in text or ("://" in text and source_kind(text) == "disk"):
-        raise ValueError("expected a directory, an archive on disk or at gs:// or s3://, or a git URL")
+        raise (SecretValueError if "@" in text else ValueError)(
+            "expected a directory, an archive on disk or at gs:// or s3://, or a git URL"
+        )
     return text
 
 
@@ -135,8 +143,9 @@ class ImageSection(Section):
             raise ValueError("image.jax applies to the built-in trainer only. Pass a version in image.args instead")
         if self.jax == "nightly" and not self.jax_index:
             raise ValueError(
-                "image.jax nightly needs image.jax_index: the URL after -i under "
-                "'JAX nightly installation' at https://docs.jax.dev/en/latest/installation.html"
+                "image.jax is nightly, and nightly wheels have a package index of their own. Set image.jax_index=URL, "
+                "with the URL after -i under 'JAX nightly installation' at "
+                "https://docs.jax.dev/en/latest/installation.html (or that of your mirror)"
             )
         if self.revision and source_kind(self.source or ".") != "git":
             raise ValueError("image.revision needs a git URL in image.source. A local repository is file:///PATH")

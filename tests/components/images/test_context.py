@@ -57,6 +57,7 @@ def test_gcloudignore_follows_gits_rules_and_includes(tmp_path):
 
 def test_secrets_environments_and_results_stay_out_whatever_the_rules_say(tmp_path):
     never = [".git/HEAD", "sub/.git", ".env", "a/.env.local", "prod.env", "py/pyvenv.cfg", "py/lib/x", "c/conda-meta/h"]
+    never += ["gha-creds-1a2b.json"]
     never += [".meshmark/runs/a", "out/runs/a", "a/__pycache__/x.pyc", ".ruff_cache/CACHEDIR.TAG"]
     write(tmp_path, dict.fromkeys([*never, "env/config.py", "venv.py"], "") | {".dockerignore": "!**"})
     os.mkfifo(tmp_path / "pipe")

@@ -52,6 +52,14 @@ def test_a_docker_with_no_engine_is_passed_over(cloud, tools, tmp_path):
     assert calls == [["docker", "info"], ["podman", "info"], ["podman", "build"], ["podman", "push"]]
 
 
+def test_a_login_that_a_build_prints_reaches_neither_the_log_nor_the_reason(cloud, tools, capsys):
+    tools(docker=on("build", "echo RUN git clone https://hunter2@example.com/a; exit 1"))
+
+    with pytest.raises(MeshmarkError, match=r"clone https://\[secret\]@example") as raised:
+        obtain_image(cloud.run(cloud.spec("image.builder=docker")))
+    assert "hunter2" not in str(raised.value) + capsys.readouterr().err
+
+
 def test_with_no_builder_the_message_says_to_build_beforehand(cloud, tools):
     tools()
 

@@ -1,6 +1,7 @@
 """Directories, archives and git URLs as sources, and what the result learns about each."""
 
 import shutil
+import subprocess
 
 import pytest
 
@@ -133,7 +134,8 @@ def test_a_missing_branch_fails_and_a_missing_repository_is_unavailable(tmp_path
 def test_a_git_token_is_sent_and_never_shown(monkeypatch):
     class Refusing(StandIn):
         def answer(self, request):
-            return Response(403)
+            said = f"hunter2 has expired. You sent {request.headers['Authorization']}"
+            return Response(403, said.encode(), {"Content-Type": "text/plain"})
 
     monkeypatch.setenv("TOKEN", "hunter2")
     with Refusing() as server, pytest.raises(UnavailableError, match=r"image\.git_token") as raised:
@@ -142,7 +144,27 @@ def test_a_git_token_is_sent_and_never_shown(monkeypatch):
     sent = server.requests[0].headers["Authorization"]
     assert sent == "Basic eC1hY2Nlc3MtdG9rZW46aHVudGVyMg=="
     assert "hunter2" not in str(raised.value)
-    assert sent not in str(raised.value)
+    assert "[secret] has expired. You sent Basic [secret]" in str(raised.value)
+
+
+def test_a_login_in_a_submodules_address_is_never_shown(tmp_path, monkeypatch):
+    repository = tmp_path / "repository"
+    head = commit(repository, FILES)
+    write(repository, {".gitmodules": '[submodule "a"]\npath = a\nurl = http://me:hunter2@127.0.0.1:1/a\n'})
+    git(repository, "update-index", "--add", ".gitmodules", "--cacheinfo", f"160000,{head},a")
+    git(repository, "commit", "--quiet", "--message=submodule")
+    monkeypatch.setenv("GIT_ALLOW_PROTOCOL", "file")  # So that git refuses the address without trying it.
+
+    with pytest.raises(UnavailableError, match=r"http://\[secret\]@127") as raised:
+        read(f"file://{repository}")
+    assert "hunter2" not in str(raised.value)
+
+
+def test_a_tar_whose_first_file_starts_with_pk_is_not_taken_for_a_zip(tmp_path):
+    folder = write(tmp_path / "source", FILES | {"PKG-INFO": ""})
+    subprocess.run(["tar", "-cf", "../source.tar", "PKG-INFO", *FILES], cwd=folder, check=True)
+
+    assert content(read("source.tar")) == FILES | {"PKG-INFO": ""}
 
 
 def test_a_missing_source_or_dockerfile_is_named(tmp_path):

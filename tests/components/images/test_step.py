@@ -68,7 +68,7 @@ def test_a_missing_bucket_matters_only_when_there_is_something_to_build(cloud):
         (["image.target=gpu"], "Set image.dockerfile"),
         (["image.source=.", "image.jax=0.10.2"], "built-in trainer only"),
         (["image.jax=0.10"], "such as 0.10.2"),
-        (["image.jax=nightly"], "image.jax_index"),
+        (["image.jax=nightly"], "Set image.jax_index=URL"),
         (["image.source=.", "image.revision=main"], "needs a git URL"),
         (["image.source=https://h/r", "image.revision=--upload-pack=x"], "a branch, a tag"),
         (["image.builder=kaniko"], "Allowed: cloud-build"),
@@ -83,6 +83,16 @@ def test_a_bad_section_is_explained(overrides, message):
 def test_a_password_is_refused_without_being_repeated(key):
     with pytest.raises(BadInputError, match=f"image.{key}") as raised:
         job_spec(f"image.{key}=https://me:hunter2@example.com/a")
+    assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "word",
+    ["ref=me:hunter2@r.io/a", "base=me:hunter2@r.io/a:1", "registry=me:hunter2@r.io", "source=git+ssh://hunter2@h/r"],
+)
+def test_a_login_in_a_malformed_address_is_not_repeated_either(word):
+    with pytest.raises(BadInputError, match=f"image.{word.partition('=')[0]}: ") as raised:
+        job_spec(f"image.{word}")
     assert "hunter2" not in str(raised.value)
 
 
