@@ -1,12 +1,18 @@
 """Finding the API server, and the credentials for it."""
 
+import logging
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+
+import yaml
 
 from components.errors import UnavailableError
 from components.spec.kubernetes import KubernetesSection
 from components.spec.model import Spec
 from components.targets.kubernetes.api import Api, Endpoint, proxy_for
+from components.targets.kubernetes.objects import Object
 
 SERVICE_ACCOUNT_FILES = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
@@ -40,7 +46,7 @@ def _from_pod() -> Endpoint:
 
 def _from_kubeconfig(context: str | None) -> Endpoint:
     files = os.environ.get("KUBECONFIG") or "~/.kube/config"
-    if not any(Path(file).expanduser().is_file() for file in files.split(os.pathsep)):
+    if not (paths := [path for file in files.split(os.pathsep) if (path := Path(file).expanduser()).is_file()]):
         raise UnavailableError(
             f"No cluster is named, and there is no kubeconfig at {files}. "
             "Set target.cluster to a GKE cluster, or KUBECONFIG to a kubeconfig file."
@@ -49,8 +55,14 @@ def _from_kubeconfig(context: str | None) -> Endpoint:
 
     settings = client.Configuration()
     try:
-        config.load_kube_config(files, context, settings, persist_config=False)
-        name = context or config.list_kube_config_contexts(files)[1]["name"]
+        documents = {str(path): document for path in paths if (document := yaml.safe_load(path.read_bytes()))}
+        # For kubectl the first file with a current context wins. The loader would take the last, another cluster.
+        name = context or next(filter(None, (each.get("current-context") for each in documents.values())), None)
+        if not name:
+            raise config.ConfigException("it has no current context")
+        with _logged_errors() as errors:
+            config.load_kube_config(os.pathsep.join(documents), name, settings, persist_config=False)
+        proxy = _entry(documents, "cluster", _entry(documents, "context", name)["cluster"]).get("proxy-url") or ""
     except Exception as error:  # The loader lets through whatever its parsers raise.
         # A YAML error quotes the file, which holds credentials.
         problem = str(error).rstrip(".") if isinstance(error, config.ConfigException) else type(error).__name__
@@ -58,6 +70,11 @@ def _from_kubeconfig(context: str | None) -> Endpoint:
             f"Cannot use the kubeconfig {files}: {problem}. "
             "`kubectl config get-contexts` lists the values for target.context."
         ) from None
+    if errors and not (settings.api_key or settings.cert_file):
+        raise UnavailableError(
+            f"The credential plugin of context {name} failed: {errors[0].rstrip('.')}. Install it and log in, until "
+            f"`kubectl --context {name} auth whoami` works. On GKE, target.cluster needs no plugin."
+        )
     url = settings.host.rstrip("/")
     return Endpoint(
         url=url,
@@ -68,5 +85,27 @@ def _from_kubeconfig(context: str | None) -> Endpoint:
         client_certificate=(settings.cert_file, settings.key_file) if settings.cert_file else None,
         # This runs the context's credential plugin again once its token has expired.
         authorization=lambda: settings.auth_settings().get("BearerToken", {}).get("value"),
-        proxy=proxy_for(url),
+        proxy=proxy if proxy.startswith(("http://", "https://")) else proxy_for(url),
     )
+
+
+def _entry(documents: dict[str, Object], kind: str, name: str) -> Object:
+    """The first cluster or context with this name."""
+    entries = (each for document in documents.values() for each in document.get(f"{kind}s") or ())
+    return dict(next(each[kind] for each in entries if each["name"] == name))
+
+
+@contextmanager
+def _logged_errors() -> Iterator[list[str]]:
+    """When a credential plugin fails, the loader only tells the root logger, and goes on with no credentials."""
+    errors: list[str] = []
+
+    def keep(record: logging.LogRecord) -> bool:
+        errors.append(record.getMessage())
+        return False
+
+    logging.getLogger().addFilter(keep)
+    try:
+        yield errors
+    finally:
+        logging.getLogger().removeFilter(keep)

@@ -11,7 +11,7 @@ from components.spec.load import load_spec
 from components.targets.kubernetes import api, connect
 from components.targets.kubernetes.gke import gke_endpoint
 from components.targets.kubernetes.kueue import find_kueue
-from tests.standins.server import Response
+from tests.standins.server import Response, StandIn
 
 BY_NAME = ("cloud.project=p", "target.cluster=c")
 
@@ -93,6 +93,29 @@ def test_a_credential_plugin_runs_again_when_its_token_is_refused(server, tmp_pa
         credential = {"apiVersion": version, "kind": "ExecCredential", "status": {"token": server.token}}
         (tmp_path / "credential").write_text(json.dumps(credential))
         assert cluster.get("/version")
+
+
+def test_of_several_kubeconfigs_the_first_names_the_context_as_for_kubectl(server, monkeypatch):
+    server.token = "mine"
+    write_kubeconfig(server, {"token": "mine"})
+    Path("empty").touch()
+    Path("first").write_text("current-context: me")
+    monkeypatch.setenv("KUBECONFIG", "absent:empty:first:kubeconfig")
+    assert open_api().get("/version")
+
+
+def test_a_credential_plugin_that_fails_is_named_and_nothing_is_sent_without_it(server):
+    write_kubeconfig(server, {"exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": "absent-plugin"}})
+    with pytest.raises(UnavailableError, match=r"plugin of context me failed: .*absent-plugin.*Install it"):
+        open_api("target.context=me").get("/version")
+    assert not server.requests
+
+
+def test_a_kubeconfigs_proxy_is_used(server):
+    with StandIn() as proxy:
+        proxy.answer = lambda _: Response(200, {"through": "the proxy"})
+        write_kubeconfig(server, {}, trust={"server": f"http://{server.address}", "proxy-url": proxy.url})
+        assert open_api().get("/version") == {"through": "the proxy"}
 
 
 def test_in_a_pod_the_token_is_read_afresh(server, tmp_path, monkeypatch):
