@@ -1,8 +1,11 @@
-"""A stand-in for JobSet's controller, which has no package that installs here. It only creates the children."""
+"""A stand-in for JobSet's controller, which has no package that installs here. A test calls each of its acts."""
 
 import copy
+from datetime import UTC, datetime
 
-from tests.cluster.objects import create, get
+from components.targets.kubernetes.objects import condition
+from tests.cluster.objects import create, get, patch
+from tests.cluster.tools import kubectl
 
 _PREFIX = "jobset.sigs.k8s.io/"
 
@@ -31,6 +34,20 @@ def create_children(namespace):
                 for index in range(replicated["replicas"])
             ),
         )
+
+
+def fail_with_a_job(namespace):
+    """Once a Job has failed, fails the JobSet and deletes the other Jobs. Returns whether one has."""
+    active = {job["metadata"]["name"]: not condition(job, "Failed") for job in get("jobs", namespace)}
+    if all(active.values()):
+        return False
+    (jobset,) = get("jobsets", namespace)
+    failed = {"type": "Failed", "status": "True", "reason": "ReachedMaxRestarts", "message": "a job failed"}
+    conditions = [{**failed, "lastTransitionTime": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"}]
+    status = {"terminalState": "Failed", "conditions": conditions}
+    patch("jobset", jobset["metadata"]["name"], namespace, {"status": status}, "--subresource=status")
+    kubectl("delete", "jobs", *filter(active.get, active), "--cascade=foreground", "--namespace", namespace)
+    return True
 
 
 def _job(jobset, replicated, index, owned):

@@ -8,7 +8,7 @@ import pytest
 from components.errors import MeshmarkError
 from components.targets.base import GangState, HostState, Trouble
 from components.targets.kubernetes.api import Api
-from tests.cluster.jobset_controller import create_children
+from tests.cluster.jobset_controller import create_children, fail_with_a_job
 from tests.cluster.objects import (
     create,
     eventually,
@@ -84,6 +84,9 @@ def test_the_host_that_failed_is_told_from_those_stopped_after_it(launch, namesp
         assert troubles(status) == [Trouble.STOPPED, None, Trouble.STOPPED]
         assert status.hosts[1].exit_code == 7
         assert read_on(observer, gang, 1)[0] == ["last words"]
+    # As when Kueue evicts a gang for the pod that has just failed.
+    patch("job", gang.name, namespace, {"spec": {"suspend": True}})
+    assert troubles(reopen().observe(gang)) == [Trouble.STOPPED, None, Trouble.STOPPED]
 
 
 @pytest.mark.parametrize(
@@ -134,8 +137,17 @@ def test_trouble_is_named(launch, namespace, overrides, options, trouble, words)
     assert words in host.detail
 
 
+def test_pods_that_a_quota_will_always_refuse_cannot_start(launch, namespace):
+    kubectl("create", "quota", "q", "--hard=limits.cpu=100", "--namespace", namespace)
+    eventually(lambda: get("resourcequotas", namespace)[0]["status"])
+    target, gang, _ = launch("true", hosts=1)
+    (host,) = eventually(lambda: target.observe(gang), lambda status: status.hosts[0].trouble, timeout_s=30).hosts
+    assert host.trouble is Trouble.CANNOT_START
+    assert "must specify limits.cpu" in host.detail
+
+
 def test_a_running_host_ends_at_the_expiry_with_no_one_watching(launch):
-    target, gang, _ = launch(WAIT, hosts=1, expires_at=time.time() + 20)
+    target, gang, _ = launch(WAIT, hosts=1, expires_at=time.time() + 10)
     (host,) = when_all(HostState.ENDED, target, gang).hosts
     assert (host.exit_code, host.trouble) == (143, None)
     assert host.ended_at >= int(gang.expires_at)
@@ -229,7 +241,7 @@ def test_a_jobsets_hosts_have_global_ranks_and_find_the_coordinator(launch, name
         fi
         until wget -q -O- "http://$JAX_COORDINATOR_ADDRESS/" 2>/dev/null; do sleep 0.2; done
     """
-    target, gang, _ = launch(script + WAIT, "target.kind=jobset", "hardware.slices=2")
+    target, gang, reopen = launch(script + WAIT, "target.kind=jobset", "hardware.slices=2")
     assert [host.state for host in target.observe(gang).hosts] == [HostState.PENDING] * 4
     create_children(namespace)
     for host in range(4):
@@ -238,6 +250,9 @@ def test_a_jobsets_hosts_have_global_ranks_and_find_the_coordinator(launch, name
     evict(pod_of(namespace, 0, "jobset.sigs.k8s.io/job-index=1"), namespace)
     expected = [None, None, Trouble.PREEMPTED, Trouble.STOPPED]
     eventually(lambda: troubles(target.observe(gang)), lambda seen: seen == expected)
+    eventually(lambda: fail_with_a_job(namespace))
+    for observer in (target, reopen()):
+        assert troubles(observer.observe(gang)) == [Trouble.STOPPED, Trouble.STOPPED, *expected[2:]]
     target.stop(gang)
     assert not get("jobsets,pods", namespace)
     eventually(lambda: not leftovers(namespace))

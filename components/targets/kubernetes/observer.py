@@ -18,7 +18,11 @@ from components.targets.kubernetes.sighting import Sighting, deletion_requested,
 
 # A start that takes longer than this is worth asking the events about.
 _SLOW_START_S = 5.0
-_REFUSED_FOR_GOOD = re.compile(r"violates PodSecurity|serviceaccount \S+ not found|no PriorityClass with|is invalid:")
+_REFUSED_FOR_GOOD = re.compile(
+    r"violates PodSecurity|serviceaccount \S+ not found|no PriorityClass with|is invalid:|quota: \S+ must specify"
+)
+# The conditions of a Job or JobSet that will start no more pods.
+_ENDS = ("FailureTarget", "Failed", "SuccessCriteriaMet", "Complete", "Completed")
 _POD_NAME = re.compile(r"(?:-slice-(\d+))?-(\d+)-\w+")
 
 
@@ -77,9 +81,10 @@ class Observer:
         return {self._first_host(job): job for job in jobs}
 
     def _sightings(self, gang: Gang, jobs: Mapping[int, Object], record: Record, since: float) -> list[Sighting]:
-        now = time.time()
+        # A large image may have been on its way for many minutes when its first error comes.
+        now, failing = time.time(), {host: each.failing_since for host, each in self._seen.items()}
         present = {
-            host: sight(pod, now)
+            host: sight(pod, now, failing.get(host) or now)
             for host, pod in self._pods.items()
             if not _was_evicted_by_queue(pod, jobs.get(host - host % self._hosts_per_job))
         }
@@ -140,7 +145,9 @@ def _index(item: Object, annotation: str) -> int:
 
 
 def _is_suspended(item: Object) -> bool:
-    return bool(item["spec"].get("suspend") or condition(item, "Suspended"))
+    """Kueue may evict a workload just as it ends, and nothing will admit that one again."""
+    held = item["spec"].get("suspend") or condition(item, "Suspended")
+    return bool(held) and not any(condition(item, end) for end in _ENDS)
 
 
 def _changed_at(item: Object, suspended: str) -> float | None:

@@ -8,15 +8,15 @@ from components.targets.base import HostState, HostStatus, Trouble
 from components.targets.kubernetes.objects import Object, condition, dig, seconds
 from components.targets.kubernetes.prologue import REFUSAL
 
-_PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff")
-_HOPELESS = ("InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError", "CreateContainerError")
-# A registry that many nodes pull from at once may turn some away. Before Kubernetes 1.32, a back-off gives no cause.
-_PASSING_PULL_FAILURE = re.compile(
-    r"\b(429|50[0234]) [A-Z]|toomanyrequests|QPS exceeded|timeout|reset by peer|\bEOF\b|^Back-off pulling image \S+$"
+_HOPELESS = ("InvalidImageName", "ErrImageNeverPull")
+_RETRIED = ("ErrImagePull", "ImagePullBackOff", "CreateContainerConfigError", "CreateContainerError")
+# When many hosts start at once, a registry may turn some away, and a kubelet may time out on a Secret or on its disk.
+# Before Kubernetes 1.32, a back-off gives no cause.
+_MAY_PASS = re.compile(
+    r"\b(429|50[0234]) [A-Z]|toomanyrequests|QPS exceeded|reset by peer|\bEOF\b|^Back-off pulling image \S+$"
+    r"|timeout|timed out|deadline exceeded|failed to reserve container name"
 )
-_PULL_PATIENCE_S = 120.0
-# The gang's Secret is created a moment after its pods, and the kubelet tries again every ten seconds or so.
-_SECRET_PATIENCE_S = 60.0
+_PATIENCE_S = 120.0
 _SIDECAR_RESTARTS = 3
 _NODE_TAKEN = ("Terminated", "Shutdown", "NodeShutdown", "Preempting")
 
@@ -27,6 +27,7 @@ class Sighting:
     # When someone asked to delete the pod, if its program had not ended by then. Who did is for the gang to say.
     deleted_at: float | None = None
     unreachable: bool = False  # Its node has stopped reporting, so the rest is out of date.
+    failing_since: float | None = None  # Since when the kubelet has been failing to start it.
 
 
 def deletion_requested(pod: Object) -> float | None:
@@ -40,8 +41,10 @@ def program_state(pod: Object) -> Object:
     return next((each.get("state") or {} for each in statuses if each["name"] == CONTAINER), {})
 
 
-def sight(pod: Object, now: float) -> Sighting:
-    status = _progress(pod, now)
+def sight(pod: Object, now: float, failing_since: float | None = None) -> Sighting:
+    """If the pod is failing to start, it has been since `failing_since`: by default, since it reached its node."""
+    failing_since = failing_since or seconds(dig(pod, "status", "startTime")) or now
+    status = _progress(pod, patient=now - failing_since <= _PATIENCE_S)
     # Only the control plane marks a pod as not ready while its containers are.
     unreachable = bool(
         status.state is HostState.RUNNING
@@ -57,10 +60,11 @@ def sight(pod: Object, now: float) -> Sighting:
     deleted_at = deletion_requested(pod)
     if deleted_at is not None and status.ended_at is not None and status.ended_at < deleted_at:
         deleted_at = None
-    return Sighting(status, deleted_at, unreachable)
+    failing = status.state is HostState.STARTING and status.detail
+    return Sighting(status, deleted_at, unreachable, failing_since if failing else None)
 
 
-def _progress(pod: Object, now: float) -> HostStatus:
+def _progress(pod: Object, *, patient: bool) -> HostStatus:
     state, node = program_state(pod), pod["spec"].get("nodeName")
     where = f"pod {pod['metadata']['name']}" + (f" on {node}" if node else "")
     if ended := state.get("terminated"):
@@ -75,7 +79,7 @@ def _progress(pod: Object, now: float) -> HostStatus:
         unscheduled = condition(pod, "PodScheduled", "False") or {}
         detail = unscheduled.get("message", "").partition(" preemption:")[0] or "waiting for the scheduler"
         return HostStatus(state=HostState.PENDING, detail=detail, where=where)
-    return _starting(pod, where, now)
+    return _starting(pod, where, patient=patient)
 
 
 def _ended(ended: Object, where: str) -> HostStatus:
@@ -98,8 +102,8 @@ def _ended(ended: Object, where: str) -> HostStatus:
     )
 
 
-def _starting(pod: Object, where: str, now: float) -> HostStatus:
-    age = now - (seconds(dig(pod, "status", "startTime")) or now)
+def _starting(pod: Object, where: str, *, patient: bool) -> HostStatus:
+    own_secret = f'secret "{pod["spec"].get("subdomain")}" not found'  # It is created a moment after the pods.
     statuses = [
         each for key in ("initContainerStatuses", "containerStatuses") for each in dig(pod, "status", key) or ()
     ]
@@ -107,10 +111,8 @@ def _starting(pod: Object, where: str, now: float) -> HostStatus:
     for each in statuses:
         waiting = dig(each, "state", "waiting") or {}
         reason, message = waiting.get("reason", ""), waiting.get("message", "")
-        if reason in _PULL_FAILURES:
-            hopeless = age > _PULL_PATIENCE_S or not _PASSING_PULL_FAILURE.search(message)
-        elif message == f'secret "{pod["spec"].get("subdomain")}" not found':
-            hopeless = age > _SECRET_PATIENCE_S
+        if reason in _RETRIED:
+            hopeless = not (patient and (message == own_secret or _MAY_PASS.search(message)))
         else:
             hopeless = reason in _HOPELESS or each.get("restartCount", 0) >= _SIDECAR_RESTARTS
         if message or hopeless:
