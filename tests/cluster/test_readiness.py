@@ -13,7 +13,7 @@ from tests.cli import meshmark
 from tests.cluster.objects import create, eventually, get, install_crds, patch, read_on, when_all
 from tests.cluster.tools import kubectl
 from tests.components.targets.kubernetes.gangs import open_gang
-from tests.components.targets.kubernetes.nodes import GKE, GPU, TPU, gpu_node, holder, tpu_node
+from tests.components.targets.kubernetes.nodes import GKE, GPU, TPU, gpu_node, holder, queues, tpu_node
 
 pytestmark = pytest.mark.cluster
 
@@ -195,18 +195,6 @@ def test_a_missing_namespace_and_a_bad_patch_are_named(namespace):
         assert "would refuse the Job" in words
 
 
-def queues(*, gpus=16, namespaces=None, flavor="nvidia-tesla-a100", **spec):
-    def item(kind, name, body):
-        return {"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": kind, "metadata": {"name": name}, "spec": body}
-
-    group = {"coveredResources": [GPU], "flavors": [{"name": "f", "resources": [{"name": GPU, "nominalQuota": gpus}]}]}
-    return (
-        item("ResourceFlavor", "f", {"nodeLabels": {f"{GKE}gke-accelerator": flavor}}),
-        item("ClusterQueue", "all", {"namespaceSelector": namespaces or {}, "resourceGroups": [group], **spec}),
-        item("LocalQueue", "gpus", {"clusterQueue": "all"}),
-    )
-
-
 @pytest.mark.parametrize(
     ("items", "overrides", "level", "words"),
     [
@@ -215,7 +203,9 @@ def queues(*, gpus=16, namespaces=None, flavor="nvidia-tesla-a100", **spec):
         (queues()[2:], [], Level.NEVER, "ClusterQueue all, which does not exist"),
         (queues(gpus=8), [], Level.NEVER, "needs 16 nvidia.com/gpu, and ClusterQueue all has a quota of 8"),
         (queues(gpus=8, cohortName="shared"), [], Level.WARNING, "only if cohort shared lends"),
-        (queues(flavor="nvidia-l4"), [], Level.NEVER, "No flavor"),
+        (queues(flavor={"nodeLabels": {f"{GKE}gke-accelerator": "nvidia-l4"}}), [], Level.NEVER, "No flavor"),
+        (queues(flavor={"nodeLabels": SPOT}), [], Level.NEVER, "No flavor"),
+        (queues(flavor={"nodeTaints": [{"key": "team", "effect": "NoSchedule"}]}), [], Level.NEVER, "No flavor"),
         (queues(stopPolicy="Hold"), [], Level.NOT_YET, "is stopped (Hold)"),
         (queues(namespaces={"matchLabels": {"a": "b"}}), [], Level.NEVER, "leaves out namespace"),
         (queues(), ["target.cpu=1"], Level.WARNING, "no quota for cpu"),
@@ -227,6 +217,13 @@ def test_queues(namespace, put, items, overrides, level, words):
     found, said = verdict(namespace, *A100S, "target.queue=gpus", *overrides, subject="queue")
     assert found is level, said
     assert words in said
+
+
+def test_a_taint_that_the_queues_flavor_tolerates_is_no_obstacle(namespace, put):
+    install_crds()
+    put(*queues(flavor={"tolerations": [{"key": "team", "operator": "Exists"}]}), A, gpu_node("b", taint="team"))
+    eventually(lambda: verdict(namespace, *A100S, "target.queue=gpus"), lambda seen: seen[0] is Level.OK, timeout_s=20)
+    assert verdict(namespace, *A100S)[0] is Level.NEVER
 
 
 def test_a_queued_gang_is_not_held_back_by_those_ahead_of_it(namespace, put):

@@ -2,11 +2,13 @@
 
 import shlex
 from concurrent.futures import ThreadPoolExecutor
+from fractions import Fraction
 
 from components.errors import MeshmarkError
 from components.targets.base import Finding, Level
 from components.targets.kubernetes import objects
 from components.targets.kubernetes.api import THREADS, ApiError
+from components.targets.kubernetes.gke import cluster_id
 from components.targets.kubernetes.lifecycle import secret_objects
 from components.targets.kubernetes.objects import Object, amount, dig
 from components.targets.kubernetes.permissions import Rule, rules
@@ -17,6 +19,13 @@ from components.targets.kubernetes.readiness.request import Request
 _ACCESS_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 _SELF_REVIEWS = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
 _DRY_RUN_PATIENCE_S = 3.0
+# A quota on one of these turns away every pod that lacks it.
+_MUST_BE_SET = {
+    "cpu": "target.cpu",
+    "memory": "target.memory",
+    "limits.cpu": "'target.patch.spec.containers=[{name: host, resources: {limits: {cpu: CORES}}}]'",
+    "limits.memory": "target.memory",
+}
 _JOBSET_RELEASE = "https://github.com/kubernetes-sigs/jobset/releases/download/v0.12.0/manifests.yaml"
 
 
@@ -120,15 +129,33 @@ def check_priority_class(request: Request) -> list[Finding]:
 
 def check_volumes(request: Request) -> list[Finding]:
     findings, namespace, volumes = [], request.namespace, request.section.volumes
-    for claim in filter(None, (volume.claim for volume in volumes)):
-        if not request.api.get(objects.CLAIMS.path(namespace, claim)):
-            message = f"There is no PersistentVolumeClaim {claim} in namespace {namespace}."
+    for name in filter(None, (volume.claim for volume in volumes)):
+        if claim := request.api.get(objects.CLAIMS.path(namespace, name)):
+            findings += _unshared(request, claim)
+        else:
+            message = f"There is no PersistentVolumeClaim {name} in namespace {namespace}."
             findings.append(Finding(Level.NEVER, "volumes", message, f"kubectl get pvc -n {namespace}"))
     if any(volume.bucket for volume in volumes) and not request.api.get(objects.CSI_DRIVERS.path(name=FUSE_DRIVER)):
-        cluster = request.section.cluster or "CLUSTER"
-        fix = f"gcloud container clusters update {cluster} --update-addons GcsFuseCsiDriver=ENABLED"
+        cluster = cluster_id(request.spec, request.section) if request.section.cluster else None
+        where = f"{cluster.name} {cluster.flags}" if cluster else "CLUSTER --location LOCATION"
+        fix = f"gcloud container clusters update {where} --update-addons GcsFuseCsiDriver=ENABLED"
         findings.append(Finding(Level.NEVER, "volumes", "The cluster has no Cloud Storage FUSE driver.", fix))
     return findings
+
+
+def _unshared(request: Request, claim: Object) -> list[Finding]:
+    """Otherwise the first host gets the volume, and holds its accelerators while the others wait for it."""
+    modes = dig(claim, "status", "accessModes") or claim["spec"]["accessModes"]
+    if request.gang.hosts == 1 or any(mode.endswith("Many") for mode in modes):
+        return []
+    # Hosts may share a node, and some drivers do not hold a volume to one.
+    level, holder = (Level.NEVER, "pod") if modes == ["ReadWriteOncePod"] else (Level.WARNING, "node")
+    message = f"PersistentVolumeClaim {claim['metadata']['name']} is {modes[0]}, so it is for one {holder} at a time."
+    return [
+        Finding(
+            level, "volumes", message, "Name a ReadWriteMany or ReadOnlyMany claim, or a bucket, in target.volumes."
+        )
+    ]
 
 
 def check_secrets(request: Request) -> list[Finding]:
@@ -147,22 +174,30 @@ def check_quotas(request: Request) -> list[Finding]:
 
 def _quota_findings(request: Request, quota: Object) -> list[Finding]:
     name, used = quota["metadata"]["name"], amounts(dig(quota, "status", "used"))
-    totals = request.totals | amounts({"pods": str(request.gang.hosts)})
+    # These are created at launch. Only pods can wait in Kueue for their share.
+    at_launch = {f"{request.resource.plural}.{request.resource.group}": Fraction(1), "services": Fraction(1)}
+    totals = request.totals | _limits(request) | at_launch | {"pods": Fraction(request.gang.hosts)}
     edit = f"kubectl edit resourcequota {name} -n {request.namespace}"
     findings = []
     for key, hard in amounts(quota["spec"].get("hard")).items():
         resource = key.removeprefix("requests.").removeprefix("count/")
         wanted = totals.get(resource)
-        if not wanted and resource in ("cpu", "memory"):
-            message = (
-                f"ResourceQuota {name} refuses pods that request no {resource}, unless a LimitRange adds a default."
-            )
-            findings.append(Finding(Level.WARNING, "quota", message, f"Set target.{resource}"))
+        if not wanted and resource in _MUST_BE_SET:
+            message = f"ResourceQuota {name} refuses pods that set no {key}, unless a LimitRange adds a default."
+            findings.append(Finding(Level.WARNING, "quota", message, f"Set {_MUST_BE_SET[resource]}"))
         elif wanted and wanted > hard - used.get(key, 0):
-            level = Level.NEVER if wanted > hard else Level.WARNING if request.section.queue else Level.NOT_YET
+            may_queue = request.section.queue and resource not in at_launch
+            level = Level.NEVER if wanted > hard else Level.WARNING if may_queue else Level.NOT_YET
             message = (
                 f"The gang needs {amount(resource, wanted)}. ResourceQuota {name} allows {amount(resource, hard)}, "
                 f"with {amount(resource, used.get(key, 0))} in use."
             )
             findings.append(Finding(level, "quota", message, edit))
     return findings
+
+
+def _limits(request: Request) -> dict[str, Fraction]:
+    """The whole gang's, under a quota's names."""
+    limits = [amounts(dig(container, "resources", "limits")) for container in request.pod["containers"]]
+    of_a_host = {name: sum(each.get(name, 0) for each in limits) for name in ("cpu", "memory")}
+    return {f"limits.{name}": Fraction(each * request.gang.hosts) for name, each in of_a_host.items()}

@@ -5,10 +5,17 @@ from collections import Counter
 from components.targets.base import Finding, Level
 from components.targets.kubernetes.api import ApiError
 from components.targets.kubernetes.objects import CONFIG_MAPS, NODES, PODS, labels_of
-from components.targets.kubernetes.placement import MACHINE_LABEL, POOL_LABEL, needs_own_pool
+from components.targets.kubernetes.placement import (
+    FLEX_START_LABEL,
+    MACHINE_LABEL,
+    POOL_LABEL,
+    PREEMPTIBLE_LABEL,
+    needs_own_pool,
+)
 from components.targets.kubernetes.readiness.fit import Demand
 from components.targets.kubernetes.readiness.inventory import Node, charge, read_node
 from components.targets.kubernetes.readiness.pools import Gke, Pool
+from components.targets.kubernetes.readiness.queue import admitted_pod
 from components.targets.kubernetes.readiness.request import Request, not_allowed
 from components.targets.kubernetes.readiness.shortage import Shortage
 
@@ -19,7 +26,7 @@ Rooms = list[tuple[dict[str, str], int]]
 
 def check_capacity(request: Request, gke: Gke | None) -> list[Finding]:
     machines = request.spec.machines
-    demand = Demand(request.pod, machines.hosts, machines.slices, needs_own_pool(request.spec))
+    demand = Demand(admitted_pod(request), machines.hosts, machines.slices, needs_own_pool(request.spec))
     pools = gke.pools(request, demand) if gke else []
     findings = gke.pool_findings([pool for pool in pools if not pool.unmet]) if gke else []
     nodes: list[Node] = []
@@ -38,7 +45,7 @@ def check_capacity(request: Request, gke: Gke | None) -> list[Finding]:
     except ApiError as error:
         findings.append(not_allowed("what other pods hold", error))
     shortage = Shortage(request, demand, gke, nodes, others, pools)
-    return [*findings, *_verdict(shortage), *_other_machines(request, nodes)]
+    return [*findings, *_verdict(shortage), *_other_machines(request, nodes), *_other_capacity(shortage)]
 
 
 def _verdict(state: Shortage) -> list[Finding]:
@@ -105,6 +112,20 @@ def _other_machines(request: Request, nodes: list[Node]) -> list[Finding]:
     others = sorted({node.labels.get(MACHINE_LABEL, named) for node in nodes} - {named})
     message = f"Hosts may also land on {', '.join(others)}, which has the same accelerator as {named}."
     return [_nodes(Level.WARNING, message, f"To insist, set hardware.machine_type={named}")] if others else []
+
+
+def _other_capacity(state: Shortage) -> list[Finding]:
+    """Accelerators on demand keep off spot nodes, but nothing keeps them off the other kinds that are taken back."""
+    spec = state.request.spec
+    if spec.hardware.capacity != "on-demand" or spec.machines.platform == "cpu" or state.request.section.node_pool:
+        return []
+    open_to_it = [node.labels for node in state.nodes if not node.taint]
+    open_to_it += [pool.labels for pool in state.pools if pool.room and not pool.unmet]
+    return [
+        _nodes(Level.WARNING, f"Hosts may land on {kind} nodes, which Google takes back.", "Set target.node_pool")
+        for label, kind in ((PREEMPTIBLE_LABEL, "preemptible"), (FLEX_START_LABEL, "flex-start"))
+        if any(labels.get(label) == "true" for labels in open_to_it)
+    ]
 
 
 def _nodes(level: Level, message: str, fix: str = "") -> Finding:

@@ -24,8 +24,7 @@ _CLUSTER_LEVELS = {
 }
 _EFFECTS = {"NO_SCHEDULE": "NoSchedule", "NO_EXECUTE": "NoExecute"}
 _TPU_MACHINES = {name: (family, chips) for family in TPU_FAMILIES for chips, name in family.machine_types.items()}
-# A node has these labels too, but its pool's description does not give them.
-_UNKNOWABLE = re.compile(r"(topology\.|beta\.)?kubernetes\.io/|cloud\.google\.com/(machine-family|placement|compute)")
+_GKES_OWN_LABEL = re.compile(r"([^/]+\.)?(kubernetes\.io|k8s\.io|gke\.io|cloud\.google\.com)/")
 _PLENTY = Fraction(1 << 60)
 _PODS_ON_A_NODE = Fraction(110)
 
@@ -90,15 +89,17 @@ class Gke:
 
 def _pool(pool: Object, request: Request, demand: Demand) -> Pool:
     config, scaling = pool.get("config") or {}, pool.get("autoscaling") or {}
-    labels, resources = _new_node(pool, request)
+    known, resources = _new_node(pool, request)
+    labels = {key: value for key, value in known.items() if value is not None}
     taints = [
         {**each, "effect": _EFFECTS[each["effect"]]}
         for each in config.get("taints") or ()
         if each["effect"] in _EFFECTS
     ]
-    taints += [
-        {"key": name, "effect": "NoSchedule"} for name in placement.ACCELERATOR_RESOURCES.values() if resources[name]
-    ]
+    by_gke = [name for name in placement.ACCELERATOR_RESOURCES.values() if resources[name]]
+    taints += [{"key": name, "value": "present", "effect": "NoSchedule"} for name in by_gke]
+    if placement.QUEUED_LABEL in labels:
+        taints.append({"key": placement.QUEUED_LABEL, "value": "true", "effect": "NoSchedule"})
     zones = len(pool.get("locations") or ()) or 1
     most = scaling.get("totalMaxNodeCount") or scaling.get("maxNodeCount", 0) * zones
     drivers = [
@@ -109,7 +110,8 @@ def _pool(pool: Object, request: Request, demand: Demand) -> Pool:
         status=pool.get("status", ""),
         trouble=_trouble(pool),
         labels=labels,
-        unmet=[key for key in demand.unmet_labels(labels) if not _UNKNOWABLE.match(key)],
+        # GKE gives a node many more labels than its pool's description shows.
+        unmet=[key for key in demand.unmet_labels(labels) if key in known or not _GKES_OWN_LABEL.match(key)],
         room=0 if demand.untolerated(taints) else demand.room_in({name: resources[name] for name in demand.requests}),
         most_nodes=most if scaling.get("enabled") else None,
         initial_nodes=pool.get("initialNodeCount", 0) * zones,
@@ -117,18 +119,20 @@ def _pool(pool: Object, request: Request, demand: Demand) -> Pool:
     )
 
 
-def _new_node(pool: Object, request: Request) -> tuple[dict[str, str], dict[str, Fraction]]:
-    """The labels and resources of a node that this pool would add."""
+def _new_node(pool: Object, request: Request) -> tuple[dict[str, str | None], dict[str, Fraction]]:
+    """The labels and resources of a node that this pool would add. None is a label that it is known to lack."""
     config = pool.get("config") or {}
     machine = config.get("machineType", "")
     reserved = dig(config, "reservationAffinity", "values") or [""]
-    labels = {
+    labels: dict[str, str | None] = {
         placement.POOL_LABEL: pool["name"],
         placement.MACHINE_LABEL: machine,
-        placement.SPOT_LABEL: "true" if config.get("spot") else "",
-        placement.FLEX_START_LABEL: "true" if config.get("flexStart") else "",
-        placement.QUEUED_LABEL: "true" if dig(pool, "queuedProvisioning", "enabled") else "",
-        placement.RESERVATION_LABEL: reserved[0].rpartition("/")[2],
+        placement.SPOT_LABEL: "true" if config.get("spot") else None,
+        placement.PREEMPTIBLE_LABEL: "true" if config.get("preemptible") else None,
+        placement.FLEX_START_LABEL: "true" if config.get("flexStart") else None,
+        placement.QUEUED_LABEL: "true" if dig(pool, "queuedProvisioning", "enabled") else None,
+        placement.RESERVATION_LABEL: reserved[0].rpartition("/")[2] or None,
+        **dict.fromkeys((placement.GPU_LABEL, placement.TPU_LABEL, placement.TOPOLOGY_LABEL)),
     }
     resources: dict[str, Fraction] = defaultdict(lambda: _PLENTY, pods=_PODS_ON_A_NODE)
     resources |= dict.fromkeys(placement.ACCELERATOR_RESOURCES.values(), Fraction(0))
@@ -145,7 +149,7 @@ def _new_node(pool: Object, request: Request) -> tuple[dict[str, str], dict[str,
         labels[placement.TPU_LABEL] = family.chip.label
         labels[placement.TOPOLOGY_LABEL] = policy.get("tpuTopology") or hidden or topologies_of(family, chips)[0]
         resources[placement.ACCELERATOR_RESOURCES["tpu"]] = Fraction(chips)
-    return {key: value for key, value in labels.items() if value} | (config.get("labels") or {}), resources
+    return labels | (config.get("labels") or {}), resources
 
 
 def _trouble(item: Object) -> str:

@@ -3,6 +3,7 @@
 from fractions import Fraction
 
 from components.targets.base import Finding, Level
+from components.targets.kubernetes.api import ApiError
 from components.targets.kubernetes.kueue import Kueue, find_kueue
 from components.targets.kubernetes.objects import (
     NAMESPACES,
@@ -14,6 +15,7 @@ from components.targets.kubernetes.objects import (
     quantity,
     selects,
 )
+from components.targets.kubernetes.readiness.fit import Demand
 from components.targets.kubernetes.readiness.request import Request
 
 _KUEUE_RELEASE = "https://github.com/kubernetes-sigs/kueue/releases/download/v0.19.2/manifests.yaml"
@@ -26,9 +28,7 @@ def check_queue(request: Request) -> list[Finding]:
     if (kueue := find_kueue(request.api)) is None:
         fix = f"Remove target.queue, or run: kubectl apply --server-side -f {_KUEUE_RELEASE}"
         return [_queue(Level.NEVER, f"target.queue is {name}, but Kueue is not installed in the cluster.", fix)]
-    queues = {
-        each["metadata"]["name"]: each for each in request.api.items(kueue.resource("localqueues").path(namespace))
-    }
+    queues = _by_name(request, kueue, "localqueues")
     if name not in queues:
         message = f"There is no LocalQueue {name} in namespace {namespace}. It has: {', '.join(queues) or 'none'}."
         return [_queue(Level.NEVER, message, "Set target.queue and target.namespace from: kubectl get localqueues -A")]
@@ -39,9 +39,26 @@ def check_queue(request: Request) -> list[Finding]:
     problems = [
         *(_inactive(cluster_queue, "ClusterQueue", "") or _inactive(queues[name], "LocalQueue", f" -n {namespace}")),
         *_closed_to_namespace(request, cluster_queue),
+        *_lacks_provisioning(request, cluster_queue),
         *_quota(request, kueue, cluster_queue),
     ]
     return problems or [_queue(Level.OK, f"Queue {name} is active, and ClusterQueue {behind} has the quota free.")]
+
+
+def admitted_pod(request: Request) -> Object:
+    """The pod as the scheduler will see it, since Kueue adds the tolerations of the flavor that it assigns."""
+    try:
+        if not request.section.queue or (kueue := find_kueue(request.api)) is None:
+            return request.pod
+        behind = dig(_by_name(request, kueue, "localqueues"), request.section.queue, "spec", "clusterQueue")
+        queue = request.api.get(kueue.resource("clusterqueues").path(name=behind)) if behind else None
+        flavors = _by_name(request, kueue, "resourceflavors")
+    except ApiError:  # check_queue reports it.
+        return request.pod
+    offered = [each["name"] for group in dig(queue, "spec", "resourceGroups") or () for each in group["flavors"]]
+    return _tolerating(
+        request.pod, [flavors[name] for name in offered if name in flavors and _suits(flavors[name], request.pod)]
+    )
 
 
 def check_priority(request: Request) -> list[Finding]:
@@ -51,6 +68,30 @@ def check_priority(request: Request) -> list[Finding]:
         return []
     fix = "Set target.priority from `kubectl get workloadpriorityclasses`, or target.priority_class for a pod's class."
     return [Finding(Level.NEVER, "priority", f"There is no WorkloadPriorityClass {name}.", fix)]
+
+
+def _by_name(request: Request, kueue: Kueue, plural: str) -> dict[str, Object]:
+    return {
+        each["metadata"]["name"]: each for each in request.api.items(kueue.resource(plural).path(request.namespace))
+    }
+
+
+def _tolerating(pod: Object, flavors: list[Object]) -> Object:
+    added = [each for flavor in flavors for each in dig(flavor, "spec", "tolerations") or ()]
+    return {**pod, "tolerations": [*(pod.get("tolerations") or ()), *added]}
+
+
+def _suits(flavor: Object, pod: Object) -> bool:
+    """Like Kueue, it heeds the pod's selectors and affinity only for the labels that the flavor has."""
+    labels = dig(flavor, "spec", "nodeLabels") or {}
+    required = dig(pod, "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
+    terms = [term.get("matchExpressions") or () for term in dig(required, "nodeSelectorTerms") or [{}]]
+    demand = Demand(_tolerating(pod, [flavor]), hosts=1, slices=1, pool_per_slice=False)
+    return (
+        all(labels.get(key, value) == value for key, value in (pod.get("nodeSelector") or {}).items())
+        and any(selects([each for each in term if each["key"] in labels], labels) for term in terms)
+        and not demand.untolerated(dig(flavor, "spec", "nodeTaints") or ())
+    )
 
 
 def _inactive(queue: Object, kind: str, scope: str) -> list[Finding]:
@@ -78,17 +119,24 @@ def _closed_to_namespace(request: Request, queue: Object) -> list[Finding]:
     return [_queue(Level.NEVER, message, f"kubectl edit clusterqueue {name}")]
 
 
+def _lacks_provisioning(request: Request, queue: Object) -> list[Finding]:
+    name, body = queue["metadata"]["name"], queue["spec"]
+    checks = body.get("admissionChecks") or dig(body, "admissionChecksStrategy", "admissionChecks")
+    if checks or not request.section.queued_provisioning:
+        return []
+    message = f"ClusterQueue {name} has no admission check, so nothing would ask GKE for the nodes."
+    fix = f"Add an AdmissionCheck for queued-provisioning.gke.io with: kubectl edit clusterqueue {name}"
+    return [_queue(Level.NEVER, message, fix)]
+
+
 def _quota(request: Request, kueue: Kueue, queue: Object) -> list[Finding]:
     name, groups = queue["metadata"]["name"], queue["spec"].get("resourceGroups") or []
     edit = f"kubectl edit clusterqueue {name}"
-    selector = request.pod.get("nodeSelector") or {}
-    unfit = {
-        flavor["metadata"]["name"]
-        for flavor in request.api.items(kueue.resource("resourceflavors").path())
-        if any(selector.get(key, value) != value for key, value in (dig(flavor, "spec", "nodeLabels") or {}).items())
-    }
+    unfit = {key for key, each in _by_name(request, kueue, "resourceflavors").items() if not _suits(each, request.pod)}
+    counts_pods = any("pods" in group["coveredResources"] for group in groups)
+    totals = request.totals | ({"pods": Fraction(request.gang.hosts)} if counts_pods else {})
     findings = []
-    for resource, wanted in request.totals.items():
+    for resource, wanted in totals.items():
         group = next((group for group in groups if resource in group["coveredResources"]), None)
         if group is None:
             # Kueue can be configured to ignore a resource, but nobody does that with the accelerator.
@@ -97,7 +145,7 @@ def _quota(request: Request, kueue: Kueue, queue: Object) -> list[Finding]:
                 _queue(level, f"ClusterQueue {name} has no quota for {resource}, which the hosts request.", edit)
             )
         elif not (flavors := [flavor for flavor in group["flavors"] if flavor["name"] not in unfit]):
-            message = f"No flavor of ClusterQueue {name} for {resource} has node labels that match this hardware."
+            message = f"No flavor of ClusterQueue {name} for {resource} has node labels and taints that suit the hosts."
             findings.append(_queue(Level.NEVER, message, edit))
         else:
             findings += _amount_findings(queue, flavors, resource, wanted)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from components.targets.base import Finding, Level
 from components.targets.kubernetes import placement
+from components.targets.kubernetes.gpudirect import fabric_in_use
 from components.targets.kubernetes.objects import amount
 from components.targets.kubernetes.readiness.fit import Demand
 from components.targets.kubernetes.readiness.inventory import Node, Obstacle
@@ -147,6 +148,11 @@ class Shortage:
                 yield f"Node pool {pool.name} is {pool.status}.", describe
             elif not pool.room:
                 yield f"The nodes of pool {pool.name} are too small for one host, or tainted.", describe
+            if placement.QUEUED_LABEL in pool.labels and not self.request.section.queued_provisioning:
+                yield (
+                    f"Node pool {pool.name} gets its nodes only through queued provisioning.",
+                    "Set hardware.capacity=flex-start, target.queued_provisioning=true and target.queue.",
+                )
             if pool.lacks_driver and pool.name in without_devices:
                 yield (
                     f"Node pool {pool.name} does not install GPU drivers by itself.",
@@ -166,20 +172,22 @@ class Shortage:
         spec, machines = self.request.spec, self.request.spec.machines
         if not machines.machine_type:
             return "Add nodes, or lower hardware.hosts, target.cpu or target.memory."
+        if fabric_in_use(spec, self.request.section) or (self.demand.pool_per_slice and machines.chip == "tpu7x"):
+            return "meshmark setup SPEC, which also makes the networks or the workload policy that such a pool needs"
         on_a_node = (machines.chips_per_machine or machines.chips_per_host) // machines.chips_per_host
-        nodes = machines.hosts if self.demand.pool_per_slice else math.ceil(machines.total_hosts / on_a_node)
+        nodes = math.ceil(machines.total_hosts / (1 if self.request.section.placement == "spread" else on_a_node))
         flags = {
+            f"--total-max-nodes {nodes}": not self.demand.pool_per_slice,
             f"--accelerator {self._gpu_flag()}": machines.platform == "gpu",
-            f"--tpu-topology {machines.topology}": self.demand.pool_per_slice,
+            f"--max-nodes {machines.hosts} --tpu-topology {machines.topology}": self.demand.pool_per_slice,
             "--spot": spec.hardware.capacity == "spot",
-            "--flex-start": spec.hardware.capacity == "flex-start",
+            "--flex-start --reservation-affinity none --no-enable-autorepair": spec.hardware.capacity == "flex-start",
+            "--enable-queued-provisioning": self.request.section.queued_provisioning,
             f"--reservation-affinity specific --reservation {spec.hardware.reservation}": spec.hardware.reservation,
         }
-        words = [
-            f"--machine-type {machines.machine_type} --num-nodes {nodes}",
-            *(flag for flag in flags if flags[flag]),
-        ]
-        return f"gcloud container node-pools create POOL {where} {' '.join(words)}"
+        # A fixed --num-nodes would be made in each of the cluster's zones, and paid for between runs.
+        from_zero = f"--node-locations ZONE --machine-type {machines.machine_type} --num-nodes 0 --enable-autoscaling"
+        return f"gcloud container node-pools create POOL {where} {from_zero} {' '.join(filter(flags.get, flags))}"
 
     def _gpu_flag(self) -> str:
         machines = self.request.spec.machines

@@ -1,4 +1,4 @@
-"""Nodes as GKE labels and taints them, and pods that hold part of one."""
+"""Nodes as GKE labels and taints them, pods that hold part of one, and Kueue's queues for them."""
 
 GKE = "cloud.google.com/"
 GPU = "nvidia.com/gpu"
@@ -19,6 +19,18 @@ def holder(node, resources, name=None):
     container = {"name": "main", "image": "example.com/i:1", "resources": {"limits": resources}}
     spec = {"nodeName": node, "containers": [container], "tolerations": [{"operator": "Exists"}]}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name or f"holder-{node}"}, "spec": spec}
+
+
+def queues(*, gpus=16, namespaces=None, flavor=None, **spec):
+    def item(kind, name, body):
+        return {"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": kind, "metadata": {"name": name}, "spec": body}
+
+    group = {"coveredResources": [GPU], "flavors": [{"name": "f", "resources": [{"name": GPU, "nominalQuota": gpus}]}]}
+    return (
+        item("ResourceFlavor", "f", {"nodeLabels": {f"{GKE}gke-accelerator": "nvidia-tesla-a100"}, **(flavor or {})}),
+        item("ClusterQueue", "all", {"namespaceSelector": namespaces or {}, "resourceGroups": [group], **spec}),
+        item("LocalQueue", "gpus", {"clusterQueue": "all"}),
+    )
 
 
 def _node(name, resource, count, labels, *, pool="pool", taint=None, ready=True, unschedulable=False):

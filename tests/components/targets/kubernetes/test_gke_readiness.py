@@ -1,4 +1,4 @@
-"""The parts of readiness that need GKE. Those that a plain cluster can show are in tests/cluster."""
+"""Readiness against stand-ins for GKE and its API server. tests/cluster holds it to the real scheduler."""
 
 import pytest
 
@@ -6,7 +6,7 @@ from components.targets.base import Level
 from components.targets.kubernetes.objects import quantity
 from components.targets.kubernetes.readiness.fit import pod_requests
 from tests.components.targets.kubernetes.gangs import open_gang
-from tests.components.targets.kubernetes.nodes import GKE, gpu_node
+from tests.components.targets.kubernetes.nodes import GKE, gpu_node, queues
 from tests.components.targets.kubernetes.test_connect import BY_NAME, write_kubeconfig
 from tests.standins.server import Response
 
@@ -37,6 +37,10 @@ def tpu_pool(name, topology="4x4"):
     }
 
 
+def reservation(name):
+    return {"reservationAffinity": {"consumeReservationType": "SPECIFIC_RESERVATION", "values": [name]}}
+
+
 def provisioning(gpus):
     limits = [{"resourceType": "nvidia-tesla-a100", "maximum": str(gpus)}]
     return {"autoscaling": {"enableNodeAutoprovisioning": True, "resourceLimits": limits}}
@@ -51,6 +55,9 @@ def verdict(*overrides):
 
 STOCKOUT = [{"code": "GCE_STOCKOUT", "message": "The zone does not have enough resources."}]
 TAINT = {"taints": [{"key": "team", "value": "x", "effect": "NO_SCHEDULE"}]}
+IDENTITY = "iam.gke.io/gke-metadata-server-enabled"
+QUEUED = gpu_pool(config={"flexStart": True}, queuedProvisioning={"enabled": True})
+RESERVED = (*A100S, "hardware.capacity=reservation", "hardware.reservation=mine")
 
 
 @pytest.mark.parametrize(
@@ -68,8 +75,16 @@ TAINT = {"taints": [{"key": "team", "value": "x", "effect": "NO_SCHEDULE"}]}
         (A100S, {"nodePools": [gpu_pool(config=TAINT)]}, Level.NEVER, "or tainted"),
         ((), {"nodePools": [gpu_pool()]}, Level.NEVER, "or tainted"),
         (("hardware.accelerator=a3-highgpu-1g",), {}, Level.NEVER, "to spot or flex-start"),
+        (("hardware.accelerator=a3-highgpu-8g", "hardware.hosts=2"), {}, Level.NEVER, "meshmark setup SPEC"),
+        ((*A100S, f"target.node_selector={{{IDENTITY}: 'true'}}"), {"nodePools": [gpu_pool()]}, Level.OK, "can add"),
+        ((*A100S, "target.node_selector={team: ml}"), {"nodePools": [gpu_pool()]}, Level.NEVER, "has team=ml"),
+        (A100S, {"nodePools": [gpu_pool(config={"preemptible": True})]}, Level.WARNING, "on preemptible nodes"),
+        (A100S, {"nodePools": [gpu_pool(config={"flexStart": True})]}, Level.WARNING, "on flex-start nodes"),
+        ((*A100S, "hardware.capacity=flex-start"), {"nodePools": [QUEUED]}, Level.NEVER, "queued_provisioning=true"),
+        (RESERVED, {"nodePools": [gpu_pool(config=reservation("projects/p/reservations/mine"))]}, Level.OK, "can add"),
+        (RESERVED, {"nodePools": [gpu_pool(config=reservation("theirs"))]}, Level.NEVER, "The closest have theirs"),
         (A100S, provisioning(32), Level.OK, "GKE will provision"),
-        (A100S, provisioning(16), Level.NEVER, "--machine-type a2-highgpu-8g --num-nodes 4 --accelerator"),
+        (A100S, provisioning(16), Level.NEVER, "--num-nodes 0 --enable-autoscaling --total-max-nodes 4 --acc"),
         (A100S, {"autopilot": {"enabled": True}}, Level.OK, "GKE will provision"),
         (SLICES, {"nodePools": [tpu_pool("a"), tpu_pool("b")]}, Level.OK, "can add nodes to a, b"),
         (SLICES, {"nodePools": [tpu_pool("a"), tpu_pool("b", "4x8")]}, Level.NEVER, "--tpu-topology 4x4"),
@@ -127,6 +142,65 @@ def test_gpudirect_is_waited_for_while_it_installs(server):
         assert verdict(*spec)[0] is level
     server.objects[installers] = Response(403, {"message": "forbidden"})
     assert verdict(*spec)[0] is Level.WARNING
+
+
+@pytest.mark.parametrize(
+    ("version", "cohort", "checks"),
+    [
+        ("v1beta1", "cohort", {"admissionChecks": ["dws"]}),
+        ("v1beta2", "cohortName", {"admissionChecksStrategy": {"admissionChecks": [{"name": "dws"}]}}),
+    ],
+)
+def test_both_versions_of_kueue_are_understood(gke, server, version, cohort, checks):
+    root, gke.cluster["nodePools"] = f"/apis/kueue.x-k8s.io/{version}", [QUEUED]
+    flavor, shared, local = queues(gpus=8, **{cohort: "shared"})
+    server.objects["/apis/kueue.x-k8s.io"] = {"versions": [{"version": version}]}
+    server.objects[f"{root}/clusterqueues/all"] = shared
+    server.serve_list(f"{root}/resourceflavors", [flavor])
+    server.serve_list(f"{root}/namespaces/default/localqueues", [local])
+    spec = (*BY_NAME, *A100S, "hardware.capacity=flex-start", "target.queue=gpus", "target.queued_provisioning=true")
+    assert "has no admission check" in verdict(*spec)[1]
+    shared["spec"] |= checks
+    level, said = verdict(*spec)
+    assert level is Level.WARNING, said
+    assert "only if cohort shared lends" in said
+
+
+@pytest.mark.parametrize(
+    ("hard", "used", "overrides", "level", "words"),
+    [
+        ({"limits.memory": "3Gi"}, {}, ["target.memory=2Gi"], Level.NEVER, "needs 4Gi limits.memory"),
+        ({"limits.memory": "4Gi"}, {}, ["target.memory=2Gi"], Level.OK, "room"),
+        ({"limits.cpu": "100"}, {}, ["target.cpu=1"], Level.WARNING, "pods that set no limits.cpu"),
+        ({"count/jobs.batch": "5"}, {"count/jobs.batch": "5"}, [], Level.NOT_YET, "5 jobs.batch in use"),
+        ({"services": "0"}, {}, [], Level.NEVER, "allows 0 services"),
+    ],
+)
+def test_a_quota_counts_limits_and_objects(server, hard, used, overrides, level, words):
+    write_kubeconfig(server, {})
+    server.serve_list("/api/v1/nodes", [gpu_node(name) for name in "ab"])
+    quota = {"metadata": {"name": "q"}, "spec": {"hard": hard}, "status": {"used": used}}
+    server.serve_list("/api/v1/namespaces/default/resourcequotas", [quota])
+    found, said = verdict(*A100S, "hardware.hosts=2", *overrides)
+    assert found is level, said
+    assert words in said
+
+
+@pytest.mark.parametrize(
+    ("mode", "hosts", "level"),
+    [
+        ("ReadWriteOncePod", 2, Level.NEVER),
+        ("ReadWriteOnce", 2, Level.WARNING),
+        ("ReadWriteOnce", 1, Level.OK),
+        ("ReadOnlyMany", 2, Level.OK),
+    ],
+)
+def test_a_claim_must_serve_every_host(server, mode, hosts, level):
+    write_kubeconfig(server, {})
+    server.serve_list("/api/v1/nodes", [gpu_node(name) for name in "ab"])
+    claim = {"metadata": {"name": "data"}, "spec": {"accessModes": [mode]}}
+    server.objects["/api/v1/namespaces/default/persistentvolumeclaims/data"] = claim
+    assert verdict(*A100S, f"hardware.hosts={hosts}", "target.volumes=[{path: /a, claim: data}]")[0] is level
 
 
 def test_a_pods_requests_are_the_schedulers():
