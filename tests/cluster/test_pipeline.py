@@ -1,16 +1,18 @@
 """The whole pipeline, as a user runs it, with its hosts on the test cluster."""
 
 import json
+import shutil
 import signal
 import subprocess
 import time
 from datetime import datetime
+from pathlib import Path
 
 import pytest
 
 from tests.cli import MESHMARK, meshmark_json
 from tests.cluster.objects import eventually, evict, get, leftovers, pod_of
-from tests.cluster.tools import kubectl
+from tests.cluster.tools import kubectl, run_pod
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(1200)]
 
@@ -67,16 +69,31 @@ def test_llm_trains_and_recovers_from_an_evicted_pod(here, namespace, trainer_im
     assert result["metrics"]["final_loss"] < result["metrics"]["initial_loss"]
 
 
-def test_an_image_that_cannot_be_pulled_fails_within_30_s_of_the_launch(here, registry):
-    image = f"{registry}/absent@sha256:{'0' * 64}"
-    began = time.monotonic()
-    result = meshmark_json("run", "gke-cpu-hello", *here, f"image.ref={image}", exit_code=1)
-    print(f"The command took {time.monotonic() - began:.1f} s.")
-    assert image in result["reason"]
+@pytest.fixture
+def image_of_node1_alone(cluster, registry, namespace):
+    """An image that node1 has pulled, and that the registry has since lost."""
+    repositories = cluster / "state/registry/docker/registry/v2/repositories"
+    copy = shutil.copytree(repositories / "busybox", repositories / namespace)
+    image = f"{registry}/{namespace}@{(copy / '_manifests/tags/1/current/link').read_text()}"
+    assert run_pod(namespace, image, ["true"], nodeName="node1")[0] == 0
+    kubectl("delete", "pods", "--all", "--namespace", namespace)
+    shutil.rmtree(copy)
+    return image
+
+
+def test_one_pod_that_cannot_pull_its_image_ends_the_run_within_30_s_of_the_launch(shell, image_of_node1_alone):
+    began = time.time()
+    result = meshmark_json("run", *shell("sleep 600"), f"image.ref={image_of_node1_alone}", exit_code=1)
+    assert f"on node2) cannot start: ErrImagePull for image {image_of_node1_alone}" in result["reason"].replace(
+        "ImagePullBackOff", "ErrImagePull"
+    )
     assert "pod gke-cpu-hell-" in result["reason"]
-    (attempt,) = result["attempts"]
-    took = datetime.fromisoformat(attempt["ended_at"]) - datetime.fromisoformat(attempt["started_at"])
-    assert took.total_seconds() < 30
+    assert (result["spec"]["limits"]["restarts"], result["restarts"], len(result["attempts"])) == (3, 0, 1)
+    assert [host["where"].split()[-1] for host in result["hosts"]].count("node1") == 1
+    launched = datetime.fromisoformat(result["attempts"][0]["started_at"]).timestamp()
+    stored = Path(".meshmark/runs", result["run_id"], "result.json").stat().st_mtime
+    print(f"Stored {stored - launched:.1f} s after the launch. The command took {time.time() - began:.1f} s.")
+    assert stored - launched < 30
 
 
 def test_a_crash_is_one_failure_with_the_hosts_last_words(shell):
