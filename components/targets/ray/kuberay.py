@@ -32,6 +32,7 @@ class KubeRay:
         self._dashboards: dict[str, Dashboard] = {}  # By the uid of the head's pod.
         self._heads: dict[str, Object | None] = {}  # By gang: its head's pod, if that ran at the last look.
         self._queued_at: dict[str, float] = {}
+        self._failing_since: dict[str, float | None] = {}  # By the uid of a pod that is not starting.
 
     def manifests(self, gang: Gang) -> list[Object]:
         return [rayjob(self._spec, self._section, gang)]
@@ -84,8 +85,8 @@ class KubeRay:
         pods = list(self._api.items(PODS.path(self._namespace), labelSelector=gang_selector(gang.name)))
         pods = [pod for pod in pods if labels_of(pod).get("ray.io/cluster") == dig(top, "status", "rayClusterName")]
         head = next((pod for pod in pods if labels_of(pod).get(NODE_TYPE) == "head"), None)
-        workers = {pod["metadata"]["name"]: _pod_status(pod) for pod in pods if pod is not head}
-        of_head, report = _pod_status(head) if head else None, None
+        workers = {pod["metadata"]["name"]: self._pod_status(pod) for pod in pods if pod is not head}
+        of_head, report = self._pod_status(head) if head else None, None
         if head and of_head and of_head.state is HostState.RUNNING and _stage(top) in ("Running", *_OVER):
             try:
                 report = self._dashboard(head).report(gang)
@@ -99,6 +100,12 @@ class KubeRay:
         if failure := _failure(top, of_head):
             return [failure] * gang.hosts
         return _before_the_driver(gang, top, of_head, workers)
+
+    def _pod_status(self, pod: Object) -> HostStatus:
+        now, uid = time.time(), pod["metadata"]["uid"]
+        sighting = sight(pod, now, self._failing_since.get(uid) or now)
+        self._failing_since[uid] = sighting.failing_since
+        return replace(sighting.status, state=HostState.ENDED) if sighting.unreachable else sighting.status
 
     def _dashboard(self, head: Object) -> Dashboard:
         if (uid := head["metadata"]["uid"]) in self._dashboards:
@@ -125,11 +132,6 @@ class KubeRay:
 
 def _stage(top: Object) -> str:
     return dig(top, "status", "jobDeploymentStatus") or ""
-
-
-def _pod_status(pod: Object) -> HostStatus:
-    sighting = sight(pod, time.time())
-    return replace(sighting.status, state=HostState.ENDED) if sighting.unreachable else sighting.status
 
 
 def _explained(host: HostStatus, workers: Mapping[str, HostStatus]) -> HostStatus:

@@ -1,6 +1,8 @@
 """A gang as a RayJob: a head that runs the driver, and one worker pod for each host."""
 
 import json
+import math
+import shlex
 from dataclasses import replace
 
 from components.spec.kubernetes import CONTAINER, KubernetesSection
@@ -20,6 +22,7 @@ RAYJOBS = Resource("ray.io/v1", "rayjobs")
 NODE_TYPE = "ray.io/node-type"
 DASHBOARD_PORT = 8265
 
+_FLAGS = {"CPU": "num-cpus", "memory": "memory"}
 _START_RAY = 'ulimit -n 65536; eval "exec $KUBERAY_GEN_RAY_START_CMD"'
 
 
@@ -76,17 +79,25 @@ def _worker_group(spec: Spec, section: RayTarget, gang: Gang) -> Object:
         launch["spec"]["affinity"] = {"podAffinity": together}
     hosts_each = machines.hosts if machines.platform == "tpu" else 1
     replicas = gang.hosts // hosts_each
-    custom = {name: each for name, each in bundle(spec, section).items() if name not in ("CPU", "GPU", "memory")}
     return {
         "groupName": "hosts",
         "replicas": replicas,
         "minReplicas": replicas,
         "maxReplicas": replicas,
         "numOfHosts": hosts_each,
-        # KubeRay pastes these into a shell command, and its parser expects just this quoting.
-        "rayStartParams": {"resources": f"'{json.dumps(custom, separators=(',', ':'))}'"} if custom else {},
+        "rayStartParams": _offered(spec, section),
         "template": pod_template(spec, section, gang, launch=launch),
     }
+
+
+def _offered(spec: Spec, section: RayTarget) -> dict[str, str]:
+    """A worker that offered less than a host reserves would keep its accelerators idle until limits.start."""
+    asked = {
+        flag: str(math.ceil(section.resources[name])) for name, flag in _FLAGS.items() if name in section.resources
+    }
+    custom = {name: each for name, each in bundle(spec, section).items() if name not in ("GPU", *_FLAGS)}
+    # KubeRay pastes this into a shell command, and its parser expects single quotes.
+    return asked | ({"resources": shlex.quote(json.dumps(custom, separators=(",", ":")))} if custom else {})
 
 
 def _launch(spec: Spec, section: KubernetesSection, gang: Gang) -> Object:
