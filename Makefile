@@ -19,9 +19,9 @@ test: $(READY)
 test-cluster: $(READY)
 	tests/cluster/run $(abspath $(BIN))/pytest -m cluster
 
-# The wheel, and whether the images' pins resolve. Both need a package index.
+# Installing from a wheel and from git, and whether the images' pins resolve. Both need a package index.
 test-packaging: $(READY)
-	$(BIN)/pytest -m optin tests/test_wheel.py tests/images
+	$(BIN)/pytest -m optin tests/test_installing.py tests/images
 
 # The trainer alone, with only what its images hold.
 test-newest-jax: $(READY)

@@ -1,4 +1,4 @@
-"""The built wheel, in a new environment away from the checkout. It needs a package index."""
+"""meshmark as a stranger installs it, in a new environment away from the checkout. It needs a package index."""
 
 import json
 import subprocess
@@ -26,12 +26,27 @@ def run(*words):
     return done.stdout
 
 
-def test_an_installed_wheel_trains_compiles_and_finds_an_images_files_beside_packages_of_the_same_names(tmp_path):
-    programs = tmp_path / "an env" / "bin"
-    run(UV, "build", "--wheel", "--out-dir", "dist", ROOT)
+def install(requirement, *options):
+    programs = Path("an env", "bin").absolute()
     run(UV, "venv", "--python", sys.executable, programs.parent)
+    run(UV, "pip", "install", "--python", programs / "python", *options, requirement)
+    return programs
+
+
+def from_a_wheel():
+    run(UV, "build", "--out-dir", "dist", ROOT)  # By way of the source archive, which so is tested too.
     (wheel,) = Path("dist").glob("*.whl")
-    run(UV, "pip", "install", "--python", programs / "python", "--constraint", ROOT / "constraints.txt", wheel)
+    return install(wheel, "--constraint", ROOT / "constraints.txt")
+
+
+def from_a_git_url():
+    """The last commit, with the newest dependencies that it allows."""
+    return install(f"meshmark @ git+{ROOT.as_uri()}")
+
+
+@pytest.mark.parametrize("installed", [from_a_wheel, from_a_git_url])
+def test_it_trains_compiles_and_finds_an_images_files_beside_packages_of_the_same_names(installed):
+    programs = installed()
     run(programs / "python", "-m", "pipelines.compile")
     for package in ("components", "pipelines", "trainer", "images"):
         Path(package).mkdir()
@@ -42,7 +57,5 @@ def test_an_installed_wheel_trains_compiles_and_finds_an_images_files_beside_pac
     assert result["metrics"]["final_loss"] < result["metrics"]["initial_loss"]
     assert "<svg" in Path(result["report"]).read_text()
     assert "train-host" in Path("pipeline.yaml").read_text()
-    context = run(programs / "python", "-P", "-c", LIST_CONTEXT).split()
-    assert {"trainer/__main__.py", "components/spec/presets/hello.yaml", "images/requirements/steps.txt"} <= set(
-        context
-    )
+    context = set(run(programs / "python", "-P", "-c", LIST_CONTEXT).split())
+    assert {"trainer/__main__.py", "components/spec/presets/hello.yaml", "images/requirements/steps.txt"} <= context
