@@ -8,6 +8,7 @@ import pytest
 
 from components.spec.load import load_spec
 from components.targets.base import HostState, Level
+from components.targets.kubernetes.objects import condition
 from components.targets.kubernetes.permissions import rules
 from tests.cli import meshmark
 from tests.cluster.objects import create, eventually, get, install_crds, patch, read_on, when_all
@@ -94,6 +95,11 @@ STATES = {
 }
 
 
+def nodes_have_settled():
+    """A new node is tainted as not ready until a controller has seen it."""
+    return not any(condition(node, "Ready") and "not-ready" in str(node["spec"]) for node in get("nodes", "default"))
+
+
 @pytest.fixture
 def put(namespace):
     """Creates objects, and removes them afterwards. Pods on a node without a kubelet go only by force."""
@@ -105,6 +111,8 @@ def put(namespace):
         kinds.update(item["kind"] for item in items)
         if items:
             create(*items)
+        if "Node" in kinds:
+            eventually(nodes_have_settled)
 
     yield put
     kubectl("delete", "jobs,pods", "--all", "--force", "--wait=false", "--namespace", namespace)
@@ -140,10 +148,6 @@ def placed(target, gang):
 def test_the_verdict_agrees_with_the_scheduler(namespace, put, name):
     state = STATES[name]
     put(*state.nodes, *state.holders)
-    # A new node is tainted as not ready until a controller has seen it.
-    unready = sum(node["status"]["conditions"][0]["status"] == "False" for node in state.nodes)
-    eventually(lambda: kubectl("get", "nodes", "--output=jsonpath={..taints}").count("not-ready") <= 2 * unready)
-
     level, words = verdict(namespace, *state.spec)
     assert level is state.level, words
     assert state.words in words
