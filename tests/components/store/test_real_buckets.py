@@ -67,7 +67,7 @@ def test_objects_are_written_listed_and_removed(root):
 @pytest.mark.parametrize("same_bytes", [False, True])
 def test_of_many_writers_exactly_one_creates(root, same_bytes):
     blobs, offers = open_blobs(root), [b"result" if same_bytes else b"%d" % number for number in range(8)]
-    for name in "abc":
+    for name in "a" if root.startswith("s3") else "abc":  # SeaweedFS has each loser wait a second for its lock.
         with ThreadPoolExecutor(8) as pool:
             won = list(pool.map(blobs.create, name * 8, offers))
 
