@@ -4,11 +4,13 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 # Identical runs, or times that a log has rounded, must not make the gate infinitely sharp.
 LEAST_NOISE = 0.002
 _FREAK_CHANCE = 0.001
+_FEWEST_FOR_CORRELATION = 25
+_MOST_CORRELATION = 0.8
 
 
 def t_tail(t: float, degrees: int) -> float:
@@ -66,10 +68,17 @@ class Shift:
     before: int
     after: int
     noise: Noise
+    correlation: float = 0.0  # Of each run's noise with that of the run before.
 
     @property
     def error(self) -> float:
-        return self.noise.deviation * math.sqrt(1 / self.before + 1 / self.after)
+        return self.noise.deviation * math.sqrt(self._variance(self.before) + self._variance(self.after))
+
+    def _variance(self, runs: int) -> float:
+        """Of the mean of this many runs in a row, as a share of one run's, if noise is a first-order autoregression."""
+        if not (r := self.correlation):
+            return 1 / runs
+        return ((1 + r) / (1 - r) - 2 * r * (1 - r**runs) / (runs * (1 - r) ** 2)) / runs
 
     @property
     def t(self) -> float:
@@ -86,6 +95,18 @@ class Shift:
 
 def mean(values: Sequence[float]) -> float:
     return sum(values) / len(values)
+
+
+def evident_correlation(values: Sequence[float]) -> float:
+    """How much each value follows the one before, or zero unless independent values would seldom look like this."""
+    if (count := len(values)) < _FEWEST_FOR_CORRELATION:
+        return 0.0
+    centre = mean(values)
+    squares = max(LEAST_NOISE**2 * count, sum((value - centre) ** 2 for value in values))
+    found = sum((a - centre) * (b - centre) for a, b in pairwise(values)) / squares
+    if found + 1 / count < 1.5 / math.sqrt(count):
+        return 0.0
+    return min(_MOST_CORRELATION, found + (1 + 3 * found) / count)  # The estimate from a short series is too low.
 
 
 def shifts(values: Sequence[float], lengths: range, known: Noise) -> Iterator[Shift]:

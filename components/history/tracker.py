@@ -4,13 +4,13 @@ It works on logarithms, signed so that more is worse. A difference is then a rat
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from itertools import pairwise, takewhile
 from statistics import median
 from typing import NamedTuple
 
-from components.history.statistics import Noise, Shift, freaks, mean, shifts
+from components.history.statistics import Noise, Shift, evident_correlation, freaks, mean, shifts
 
 # A level keeps its first runs for good, so that no drift is slow enough to carry the baseline along.
 _ANCHOR_RUNS = 40
@@ -25,6 +25,7 @@ _HOLD_CHANCE = 0.002
 # A wrong new level would fail good runs until someone accepted one, so it takes far more evidence than an alarm.
 _CERTAIN_CHANCE = 0.00001
 _SPEED_UP_RUNS = 3
+_ASSUMED_CORRELATION = 0.5  # For the same reason: a spell of good luck must not pass for a speed-up.
 _RECOVERY_RUNS = 10
 _RECOVERY_LOG_ODDS = 6.0
 
@@ -104,12 +105,19 @@ class Tracker:
     def _rise(self, points: list[Point]) -> Shift | None:
         """The likeliest start of a regression among the latest runs, if noise explains none of them."""
         fewest = 1 if self.carried.degrees else min(self.min_runs, len(points) - 1)
-        found = list(shifts(_values(points), range(1, min(_RECENT_RUNS, len(points) - fewest) + 1), self.carried))
-        alarming = (shift for shift in found if self._matters(shift.size) and shift.is_rarer_than(_chance(shift.after)))
+        found = shifts(_values(points), range(1, min(_RECENT_RUNS, len(points) - fewest) + 1), self.carried)
+        alarming = (shift for shift in found if self._is_alarming(shift, points))
         rise = max(alarming, key=lambda shift: shift.t, default=None)
         # A run that is itself nearer the baseline is not the one to fail.
         is_bad = rise and points[-1].badness - mean(_values(points[: rise.before])) > rise.size / 3
         return rise if is_bad else None
+
+    def _is_alarming(self, rise: Shift, points: list[Point]) -> bool:
+        chance = _chance(rise.after)
+        if not (self._matters(rise.size) and rise.is_rarer_than(chance)):
+            return False
+        # Where the machine's speed is known to wander, several slow runs in a row prove less.
+        return replace(rise, correlation=evident_correlation(_values(points[: rise.before]))).is_rarer_than(chance)
 
     def _adopt_better_level(self, centre: float) -> Finding | None:
         earlier, latest = self.level[:-_SPEED_UP_RUNS], self.level[-_SPEED_UP_RUNS:]
@@ -121,7 +129,10 @@ class Tracker:
         old, new = points[: fall.before], points[fall.before :]
         halfway = mean(_values(old)) - fall.size / 2
         is_lasting = max(_values([new[0], *latest])) < halfway
-        if not (is_lasting and self._matters(fall.size) and fall.is_rarer_than(_CERTAIN_CHANCE)):
+        if not (is_lasting and self._matters(fall.size)):
+            return None
+        correlation = max(_ASSUMED_CORRELATION, evident_correlation(_values(old)))
+        if not replace(fall, correlation=correlation).is_rarer_than(_CERTAIN_CHANCE):
             return None
         finding = self._finding(Status.IMPROVED, old, new, fall.noise)
         self._start_level(new, self._noise(old))

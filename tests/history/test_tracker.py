@@ -1,3 +1,7 @@
+import math
+import random
+from itertools import accumulate
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -23,6 +27,21 @@ def share(truths):
 @pytest.mark.parametrize("noise", [0.01, 0.05])
 def test_under_one_percent_of_unchanged_runs_are_flagged(noise):
     assert share(flag for seed in range(400) for flag in flags(noisy(30, noise=noise, seed=seed))) < 0.01
+
+
+def test_a_lucky_spell_of_a_machine_whose_speed_wanders_is_not_a_new_level():
+    def wandering(seed):
+        errors = (value - 1 for value in noisy(200, seed=seed))
+        return [1 + error for error in accumulate(errors, lambda last, fresh: 0.5 * last + 0.87 * fresh)]
+
+    assert Status.IMPROVED not in [finding.status for seed in range(12) for finding in replay(wandering(seed))]
+
+
+def test_slow_runs_in_a_row_prove_less_where_the_history_has_had_such_spells():
+    spells = [1 + 0.008 * math.sin(run) for run in range(44)]
+    scattered = random.Random(0).sample(spells, len(spells))
+    assert [flags([*history, *[1.011] * 5])[-1] for history in (spells, scattered)] == [False, True]
+    assert flags([*spells, 1.03])[-1]
 
 
 def test_jumps_small_shifts_and_drift_are_caught():
