@@ -110,9 +110,9 @@ def _parse_yaml(text: str, source: str) -> Any:
 
 
 def _advice(text: str, faulty: int) -> str:
-    """Looks for a slip on the line that the parser blames, counted from 0, and on the one before."""
-    for number, line in list(enumerate(text.split("\n"), start=1))[max(0, faulty - 1) : faulty + 1]:
-        for pattern, slip in _SLIPS[1:] if number == faulty else _SLIPS:  # An earlier tab was allowed where it is.
+    """Looks for a slip on the line that the parser blames, counted from 0, and on the two before."""
+    for number, line in list(enumerate(text.split("\n"), start=1))[max(0, faulty - 2) : faulty + 1]:
+        for pattern, slip in _SLIPS if number > faulty else _SLIPS[1:]:  # The parser blames a tab's own line.
             if re.search(pattern, line):
                 return f"Line {number} {slip}"
     return "Check its indentation (spaces only), quotes and brackets"

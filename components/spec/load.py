@@ -43,9 +43,9 @@ def load_spec(spec: str, overrides: Sequence[str] = (), site: str | None = None)
     site_layer, own_layer = _mapping(read_site() if site is None else site, SITE_FILE), _mapping(text, source)
     if not own_layer:
         raise BadInputError(f"{source} is empty. `meshmark presets hello` prints a spec to start from.")
-    data = ({"name": name} if name else {}) | combine([site_layer, own_layer, *map(parse_override, overrides)])
-    if isinstance(data.get("name"), str):
-        data["name"] = _composed(data["name"])
+    data = combine([site_layer, own_layer, *map(parse_override, overrides)])
+    if isinstance(chosen := data.get("name", name), str):
+        data["name"] = _composed(chosen)
     if isinstance(data.get("env_file"), str) and isinstance(data.get("env", {}), dict):
         env_file = data.pop("env_file")
         data["env"] = parse_env_file(read_text(env_file), env_file) | data.get("env", {})

@@ -145,7 +145,7 @@ def test_thousands_of_mistakes_are_not_examined_one_by_one(monkeypatch):
         ("name: é\nenv: {A: \x1b}", "line 2: remove the control character U+001B"),
         ("name:\xa0a\nenv:\n  A: b", "Line 1 has a no-break space"),
         ("hardware:\n\xa0\xa0hosts: 2", "hosts has a no-break space"),
-        ('{\n// why\n"name": "a"}', "Line 2 starts with //"),
+        ('// why\n{\n"name": "a"}', "Line 1 starts with //"),
         ("```yaml\nname: a\n```", "Line 1 is a Markdown fence"),
         ("hardware.hosts: 2\n", "indent `hosts:` under `hardware:`"),
     ],
