@@ -34,9 +34,10 @@ def clean_up(spec: str, overrides: str, site: str, run_id: str, engine_run_id: s
             Path(report).write_text("<p>No run was started. The plan step's log says why.</p>")
             return
         if not run.is_closed():
+            from components.steps.argo import was_terminated
             from components.supervision.closing import close_run
 
-            if state.upper().startswith("CANCEL"):
+            if state.upper().startswith("CANCEL") or was_terminated():
                 close_run(run, Outcome.CANCELLED, "The pipeline was cancelled.")
             else:
                 close_run(run, Outcome.UNAVAILABLE, "A step of the pipeline was killed before it could say why.")
