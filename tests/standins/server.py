@@ -25,6 +25,10 @@ class Response:
     headers: dict[str, str] = field(default_factory=dict)
 
 
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 64  # Clients connect all at once, and each that overflows the default of 5 loses a second.
+
+
 class StandIn:
     """Subclasses write `answer`, which runs for one request at a time. Use as a context manager.
 
@@ -40,7 +44,7 @@ class StandIn:
         raise NotImplementedError
 
     def __enter__(self):
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _handler_for(self))
+        self._server = _Server(("127.0.0.1", 0), _handler_for(self))
         self.address = f"127.0.0.1:{self._server.server_port}"
         self.url = f"http://{self.address}"
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()

@@ -6,6 +6,7 @@ The official client turns each reply into Python classes, which takes far longer
 import json
 import ssl
 import threading
+import time
 import urllib.request
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -26,6 +27,7 @@ _PAGE = 1000
 _TIMEOUT = urllib3.Timeout(connect=10, read=60)
 # Until the server has answered once, an error more likely means a wrong address than an outage.
 _FIRST_PATIENCE_S = 5.0
+_LONGEST_PAUSE_S = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,7 +97,14 @@ class Api:
         while page:
             yield from page.get("items") or ()
             token = page["metadata"].get("continue")
-            page = self.call("GET", path, limit=str(_PAGE), **query, **{"continue": token}) if token else None
+            page = self._next_page(path, token, query) if token else None
+
+    def _next_page(self, path: str, token: str, query: dict[str, str]) -> Object:
+        try:
+            return self.call("GET", path, limit=str(_PAGE), **query, **{"continue": token})
+        except ApiError as error:
+            error.transient |= error.status == 410  # The list has expired, and a new one will do.
+            raise
 
     def create(self, path: str, body: Object) -> Object | None:
         """None if the name is taken."""
@@ -177,6 +186,8 @@ class Api:
             words = text.strip()[:300]
         status, fix = response.status, ""
         transient = status in TRANSIENT_STATUSES or (status == 409 and "has been modified" in words)
+        if transient and (pause := response.headers.get("Retry-After", "")).isdecimal():
+            time.sleep(min(int(pause), _LONGEST_PAUSE_S))
         if status == 401:
             # Credentials that worked have lapsed: look them up afresh, once.
             transient, self._answered, self._connection = self._answered, False, None

@@ -83,7 +83,11 @@ def pod_requests(pod: Object) -> dict[str, Fraction]:
     for container in pod["containers"]:
         for name, each in _requests(container).items():
             running[name] += each
-    return {name: most for name, each in running.items() if (most := max(each, peak.get(name, each)))}
+    most = {name: max(each, peak.get(name, each)) for name, each in running.items()}
+    # What the pod as a whole requests replaces the sum of its containers.
+    overhead, own = amounts(pod.get("overhead")), amounts(dig(pod, "resources", "requests"))
+    most |= {name: each + overhead.get(name, 0) for name, each in own.items()}
+    return {name: each for name, each in most.items() if each}
 
 
 def _requests(container: Object) -> dict[str, Fraction]:

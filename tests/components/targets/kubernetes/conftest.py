@@ -20,8 +20,6 @@ class HourlyTokens(Credentials):
 def server(tmp_path, monkeypatch):
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "kubeconfig"))
     with ApiServer(tmp_path) as server:
-        # The checks connect all at once, and each that overflows the default backlog of 5 loses a second.
-        server._server.socket.listen(64)
         yield server
 
 

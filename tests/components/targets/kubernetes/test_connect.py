@@ -160,6 +160,17 @@ def test_lists_come_in_pages_and_a_busy_server_is_asked_again(server, monkeypatc
     assert dict(server.requests[-1].query)["continue"] == "more"
 
 
+def test_a_server_gets_the_pause_that_it_asks_for_and_an_expired_list_may_be_tried_again(server, monkeypatch):
+    write_kubeconfig(server, {})
+    first = Response(200, {"metadata": {"continue": "more"}, "items": [1]})
+    answers, pauses = [Response(429, headers={"Retry-After": "3"}), first, Response(410)], []
+    monkeypatch.setattr(server, "answer", lambda _: answers.pop(0))
+    monkeypatch.setattr("time.sleep", pauses.append)
+    with pytest.raises(api.ApiError) as raised:
+        list(open_api().items("/api/v1/nodes"))
+    assert (raised.value.status, raised.value.transient, pauses[0]) == (410, True, 3)
+
+
 def test_a_server_that_is_down_is_named(server, monkeypatch):
     monkeypatch.setattr(api, "_FIRST_PATIENCE_S", 0.001)
     write_kubeconfig(server, {})

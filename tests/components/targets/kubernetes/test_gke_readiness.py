@@ -213,4 +213,5 @@ def test_a_pods_requests_are_the_schedulers():
     }
     assert pod_requests(pod) == {"cpu": 5}
     assert pod_requests({**pod, "containers": [container("6")]}) == {"cpu": 7}
+    assert pod_requests({**pod, **container("8"), "overhead": {"cpu": "1"}}) == {"cpu": 9}
     assert [quantity(text) for text in ("1Ki", "1k", "1e3", "1500m", 2)] == [1024, 1000, 1000, 1.5, 2]
