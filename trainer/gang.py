@@ -29,7 +29,8 @@ def join(config: Config, reporter: Reporter) -> None:
     if config.platform == "cpu":
         jax.config.update("jax_num_cpu_devices", config.devices_per_host)
     hosts = int(os.environ.get("JAX_NUM_PROCESSES", "1"))
-    # Only host 0 writes the cache. With JAX 0.12 on CPUs, a gang that then starts from it deadlocks in its first step.
+    # Only host 0 writes the cache, and on CPUs the others miss it. With JAX 0.12, a gang in which one host has loaded
+    # its step and the others have compiled theirs deadlocks in the first step.
     if config.compilation_cache and config.platform == "cpu" and hosts > 1:
         reporter.say("The compilation cache is not used: it can deadlock several CPU hosts.")
     elif config.compilation_cache:

@@ -2,11 +2,13 @@ import contextlib
 import signal
 import socket
 import time
+from unittest import mock
 
 import pytest
 
 from tests.trainer.hosts import Host, free_address, gang, run_gang
 from trainer.config import VARIABLE, Config
+from trainer.gang import _await_coordinator
 from trainer.records import Failed, Heartbeat, Joined, Started, Summary
 
 
@@ -30,6 +32,16 @@ def test_hello_waits_for_a_late_host_0_and_ignores_a_proxy():
         assert records[-1].metrics == {"psum": 4}
         assert host.records(Joined)[0].environment["platform"] == "cpu"
         assert f"Coordinator: {address}" in host.text
+
+
+def test_a_name_that_does_not_resolve_yet_is_looked_up_again(monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as coordinator:
+        port = coordinator.getsockname()[1]
+        unknown = socket.gaierror(socket.EAI_NONAME, "Name or service not known")
+        known = socket.getaddrinfo("127.0.0.1", port, type=socket.SOCK_STREAM)
+        monkeypatch.setattr(socket, "getaddrinfo", mock.Mock(side_effect=[unknown, unknown, known]))
+
+        assert _await_coordinator("host-0", port, listening=True, patience_s=60, reporter=mock.Mock()) == "127.0.0.1"
 
 
 def test_sigterm_ends_a_host_that_is_blocked_waiting_for_the_others():
