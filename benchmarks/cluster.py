@@ -1,6 +1,7 @@
 """On the test cluster: readiness over 1,000 nodes (within 5 s), and the API calls of an iteration (constant)."""
 
 import os
+import signal
 import statistics
 import subprocess
 import sys
@@ -119,13 +120,21 @@ def _readiness_s(folder: str) -> float:
     return float(check_s)
 
 
+def _in_own_cluster(folder: str) -> int:
+    """Not the tests' cluster, since it is left full of nodes."""
+    runner = Path(__file__).parents[1] / "tests" / "cluster" / "run"
+    argv = [str(runner), sys.executable, "-m", "benchmarks.cluster", "--inside"]
+    with subprocess.Popen(argv, env=os.environ | {"CLUSTER_DIR": folder}, start_new_session=True) as process:
+        # The runner takes the cluster down by what it has noted in the folder, so the folder must outlive it.
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, lambda *_: os.killpg(process.pid, signal.SIGTERM))
+        return process.wait()
+
+
 def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         if "--inside" not in sys.argv:
-            # A cluster of its own, since it is left full of nodes.
-            runner = Path(__file__).parents[1] / "tests" / "cluster" / "run"
-            argv = [str(runner), sys.executable, "-m", "benchmarks.cluster", "--inside"]
-            return subprocess.run(argv, env=os.environ | {"CLUSTER_DIR": folder}).returncode
+            return _in_own_cluster(folder)
         calls = [_calls_per_look(hosts, folder) for hosts in _GANGS]
         counts = ", ".join(f"{count:g} with {hosts} hosts" for hosts, count in zip(_GANGS, calls, strict=True))
         print(f"API calls for each look of an iteration that follows one host: {counts}", flush=True)
