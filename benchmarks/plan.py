@@ -8,12 +8,13 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks._offline import LOOPBACK_ONLY
+
 _XPK = "xpk==1.16.0"
 _ROUNDS = 11
 _TARGET = 2.0
 _IMAGE = "example.invalid/bench:1"
-# xpk sends telemetry even in a dry run, so both contestants get a network with no way out.
-_OFFLINE = ["unshare", "--map-root-user", "--net"]
+# xpk sends telemetry even in a dry run.
 _ENV = {"TELEMETRY_ENABLED": "false", "NO_GCE_CHECK": "true"}
 
 
@@ -32,7 +33,7 @@ def _seconds(argv: list[str], folder: str) -> float:
     manifest = Path(folder, "out.yaml")
     manifest.write_text("")
     began = time.perf_counter()
-    done = subprocess.run([*_OFFLINE, *argv], cwd=folder, env=os.environ | _ENV, capture_output=True, text=True)
+    done = subprocess.run([*LOOPBACK_ONLY, *argv], cwd=folder, env=os.environ | _ENV, capture_output=True, text=True)
     took = time.perf_counter() - began
     output = done.stdout + manifest.read_text()
     if done.returncode or "kind: JobSet" not in output or "16x16" not in output:

@@ -9,9 +9,9 @@ from pathlib import Path
 MESHMARK = str(Path(sys.executable).parent / "meshmark")
 
 
-def meshmark(*words, env=None, timeout=300):
+def meshmark(*words, env=None, timeout=300, through=()):
     return subprocess.run(
-        [MESHMARK, *map(str, words)],
+        [*through, MESHMARK, *map(str, words)],
         capture_output=True,
         text=True,
         timeout=timeout,

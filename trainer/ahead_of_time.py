@@ -33,8 +33,16 @@ def tpu_devices(topology: str, slices: int) -> list[Any]:
         chip_config_name="megacore" if family in ("v4", "v5p") else "default",  # Two cores as one device.
         chips_per_host_bounds=(1, 1, 1) if math.prod(sides) == 1 else (2, 2, 1),
         num_slices=slices,
+        wrap=_wrapped_axes(sides),
     )
     return list(description.devices)
+
+
+def _wrapped_axes(sides: list[int]) -> tuple[bool, ...]:
+    """Which axes are rings. The compiler assumes none, and would choose other collectives than on the real slice."""
+    if len(sides) == 2:
+        return *(side == 16 for side in sides), False
+    return (all(side % 4 == 0 for side in sides),) * 3
 
 
 def compile_step(training: Training, devices: list[Any], slices: int) -> dict[str, Any]:
@@ -48,14 +56,19 @@ def compile_step(training: Training, devices: list[Any], slices: int) -> dict[st
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise
         return facts | {"fits": False, "message": str(error).strip().partition("\n")[0]}
-    memory: Any = compiled.memory_analysis()
-    held = memory.argument_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes
     return facts | {
         "fits": True,
-        "bytes_per_device": held + memory.temp_size_in_bytes,
+        "bytes_per_device": _bytes_needed(compiled.memory_analysis(), devices[0].platform),
         "collectives": dict(Counter(_COLLECTIVE.findall(compiled.as_text() or ""))),
         "compile_s": round(time.monotonic() - began, 1),
     }
+
+
+def _bytes_needed(memory: Any, platform: str) -> int:
+    if platform == "tpu":  # JAX 0.10 overstates the parts: their sum can exceed a device that the step fits on.
+        return int(memory.peak_memory_in_bytes)
+    held = memory.argument_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes
+    return int(held + memory.temp_size_in_bytes)
 
 
 def main() -> None:

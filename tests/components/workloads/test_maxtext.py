@@ -8,12 +8,12 @@ import subprocess
 import pytest
 
 from benchmarks import _maxtext
+from benchmarks._offline import LOOPBACK_ONLY
 from tests.cli import MESHMARK, meshmark
 
 pytestmark = [pytest.mark.optin, pytest.mark.timeout(1800)]
 
 STEPS = 10
-LOOPBACK_ONLY = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
 
 def test_meshmarks_step_time_is_the_one_in_maxtexts_log(tmp_path):
