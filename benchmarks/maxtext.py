@@ -17,6 +17,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from benchmarks import _maxtext
+from benchmarks._offline import LOOPBACK_ONLY
 from components.spec.load import load_spec
 from components.workloads.base import open_workload
 
@@ -30,9 +31,9 @@ workload:
   steps: 1000
 """
 _STEP_LINE = re.compile(r'completed step: \d+|"event":"step"')
-_ISOLATED = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 _WARM_UP_STEPS = 3
 _STEPS_A_TURN = 2
+_COLD_STARTS = 5
 
 Command = tuple[list[str], dict[str, str]]
 
@@ -139,21 +140,28 @@ def race(venv: Path, hosts: int, turns: int, targets: dict[str, float]) -> list[
         if hosts == 1:
             stock = peers[0]
             verdicts.append(judge("Peak memory over MaxText's", [ours.peak_memory() / stock.peak_memory()], most=1))
-            starts = [ours.first_step_s, _cold_start_s(venv), _cold_start_s(venv)]
-            verdicts.append(judge("Cold start over MaxText's", [s / stock.first_step_s for s in starts], most=1 / 3))
     return verdicts
 
 
-def _cold_start_s(venv: Path) -> float:
-    with started("meshmark", venv, hosts=1, steps=1) as contestant:
+def cold_starts(venv: Path) -> bool:
+    """In alternating pairs, each with an empty compilation cache. The race has already warmed the file cache."""
+    pairs = [[_cold_start_s(name, venv) for name in ("meshmark", "MaxText")] for _ in range(_COLD_STARTS)]
+    ours, theirs = map(statistics.median, zip(*pairs, strict=True))
+    label = f"Cold start over MaxText's ({ours:.1f} s against {theirs:.1f} s)"
+    return judge(label, [own / peer for own, peer in pairs], most=1 / 3)
+
+
+def _cold_start_s(name: str, venv: Path) -> float:
+    with started(name, venv, hosts=1, steps=1) as contestant:
         return contestant.first_step_s
 
 
 def main() -> int:
     venv = _maxtext.install()
     if "--isolated" not in sys.argv:
-        return subprocess.call([*_ISOLATED, sys.executable, "-m", "benchmarks.maxtext", "--isolated"])
+        return subprocess.call([*LOOPBACK_ONLY, sys.executable, "-m", "benchmarks.maxtext", "--isolated"])
     verdicts = race(venv, hosts=1, turns=9, targets={"MaxText": 1.8, "tuned MaxText": 1.4})
+    verdicts.append(cold_starts(venv))
     verdicts += race(venv, hosts=2, turns=4, targets={"tuned MaxText": 1.0})
     return 0 if all(verdicts) else 1
 
