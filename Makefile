@@ -6,7 +6,7 @@ READY := $(VENV)/.ready
 # `make bench ONLY="soak overhead"` runs some of them.
 ONLY ?= $(filter-out _%,$(basename $(notdir $(wildcard benchmarks/*.py))))
 
-.PHONY: demo install test test-cluster test-newest-jax test-packaging lint bench pins
+.PHONY: demo install test test-cluster test-docs test-newest-jax test-packaging lint bench pins
 
 demo: $(READY)
 	$(BIN)/meshmark run llm-tiny
@@ -21,7 +21,11 @@ test-cluster: $(READY)
 
 # Installing from a wheel and from git, and whether the images' pins resolve. Both need a package index.
 test-packaging: $(READY)
-	$(BIN)/pytest -m optin tests/test_installing.py tests/images
+	$(BIN)/pytest -n 2 -m optin tests/test_installing.py tests/images
+
+# Every command in the manual that needs no cluster or cloud.
+test-docs: $(READY)
+	$(BIN)/pytest -m optin tests/test_docs.py
 
 # The trainer alone, with only what its images hold.
 test-newest-jax: $(READY)

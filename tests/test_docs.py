@@ -9,7 +9,7 @@ import pytest
 import typer.main
 
 from components.spec import schema
-from components.spec.load import load_spec
+from components.spec.load import load_spec, presets
 from components.spec.model import Spec
 from pipelines.cli.main import build_app
 from tests.cli import MESHMARK
@@ -17,6 +17,7 @@ from tests.cli import MESHMARK
 ROOT = Path(__file__).parent.parent
 PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 APP = typer.main.get_command(build_app())
+OFFLINE = ("plan", "accelerators", "presets", "analyze", "report", "history", "show", "logs")
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
 
 
@@ -50,6 +51,36 @@ def test_commands_and_their_flags_exist(page):
         assert {word for word in words if word.startswith("-")} <= flags, line
 
 
+def spec_of(line):
+    """The spec that a line such as `meshmark run SPEC KEY=VALUE` gives, if it gives one."""
+    words = shlex.split(line, comments=True)
+    if words[:1] != ["meshmark"] or "sweep" in line or not (names := [word for word in words if word in presets()]):
+        return None
+    filled = [re.sub(r"\b[A-Z]+\b$|(?<=/)[A-Z]+(?=/)", lambda name: name[0].lower(), word) for word in words]
+    overrides = [word for word in filled if re.match(r"[\w.]+=", word) and "=env:" not in word]
+    return load_spec(names[0], overrides, site="cloud: {project: project}")
+
+
+def is_local(line):
+    words = shlex.split(line, comments=True)
+    if words[:2] == ["meshmark", "run"]:
+        return spec_of(line).target.kind == "local"
+    return words[:1] == ["meshmark"] and words[1] in OFFLINE
+
+
+def run_lines(lines):
+    script = "\n".join([f'PATH={shlex.quote(str(Path(MESHMARK).parent))}:"$PATH"', *lines])
+    done = subprocess.run(["sh", "-exc", script], capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_the_specs_in_commands_are_valid():
+    specs = [spec for page in PAGES for line in shell_lines(page) if (spec := spec_of(line))]
+
+    assert {spec.target.kind for spec in specs} == {"local", "job", "jobset", "ray", "batch"}
+
+
 def test_every_command_and_spec_key_is_documented():
     text = "\n".join(PAGES.values())
 
@@ -62,11 +93,22 @@ def test_the_example_spec_is_valid():
 
 
 def test_the_readmes_commands_run():
-    lines = [line for line in shell_lines(ROOT / "README.md") if not line.startswith("make ")]
-    script = "\n".join([f'PATH={shlex.quote(str(Path(MESHMARK).parent))}:"$PATH"', *lines])
+    printed = run_lines(line for line in shell_lines(ROOT / "README.md") if not line.startswith("make "))
 
-    done = subprocess.run(["sh", "-ec", script], capture_output=True, text=True, check=False)
-
-    assert done.returncode == 0, done.stderr
-    assert "all-reduce of 6" in done.stdout
+    assert "all-reduce of 6" in printed
     assert Path("pipeline.yaml").is_file()
+
+
+@pytest.mark.optin
+@pytest.mark.timeout(1200)
+def test_the_manuals_local_commands_run():
+    Path("corpus.txt").write_text("\n".join(PAGES.values()))
+    rows = [f"a,2026-01-{day:02},{1 + day % 3 / 100},resnet,{day},{900 + day % 3}" for day in range(1, 21)]
+    Path("runs.csv").write_text("\n".join(["name,time,step_time_s,model,build,images_per_s", *rows]))
+    lines = [line for page in PAGES if page.name != "README.md" for line in shell_lines(page) if is_local(line)]
+
+    printed = run_lines(sorted(dict.fromkeys(lines), key=lambda line: not line.startswith("meshmark run")))
+
+    assert printed.count("PASSED") >= sum(line.startswith("meshmark run") for line in lines) > 0
+    assert "after 1 restart" in printed
+    assert Path("out.html").is_file()
