@@ -3,15 +3,23 @@
 import sys
 from contextlib import suppress
 
+from pydantic import ValidationError
+
 from components.errors import MeshmarkError
 from components.history.comparison import Comparison
 from components.history.index import Entry, entries_before, history_folder
 from components.outcome import Outcome
 from components.spec.model import Spec
 from components.store.blobs import Blobs, StoreError
-from components.store.result import Result
+from components.store.result import Result, Stored
 
 _MOST_REPEATED = 5
+
+
+class Unsent(Stored):
+    format: int = 1
+    headline: str
+    run_id: str
 
 
 def notify(result: Result, spec: Spec, blobs: Blobs) -> str | None:
@@ -38,15 +46,22 @@ def _send(webhook: str, result: Result, spec: Spec, blobs: Blobs) -> None:
     from components.alerts.slack import post, slack_message
     from components.secrets import resolve_secret
 
-    missed = [text.decode(errors="replace") for each in unsent[-_MOST_REPEATED:] if (text := blobs.read(each))]
+    missed = [text for each in unsent[-_MOST_REPEATED:] if (text := _recalled(blobs, each))]
     if headline:
         unsent.append(f"{folder}/{Entry.of(result).file_name}")
         with suppress(StoreError):
-            blobs.write(unsent[-1], f"{headline}, in run {result.run_id}".encode())
+            blobs.write(unsent[-1], Unsent(headline=headline, run_id=result.run_id).model_dump_json().encode())
     post(resolve_secret(webhook, spec), slack_message(headline or f"{result.name}: {result.outcome}", result, missed))
     with suppress(StoreError):
         for each in unsent:
             blobs.remove(each)
+
+
+def _recalled(blobs: Blobs, name: str) -> str | None:
+    with suppress(ValidationError):
+        unsent = Unsent.model_validate_json(blobs.read(name) or b"")
+        return f"{unsent.headline}, in run {unsent.run_id}"
+    return None
 
 
 def _headline(result: Result, blobs: Blobs) -> str | None:

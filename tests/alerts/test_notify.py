@@ -98,6 +98,14 @@ def test_an_alert_that_failed_is_sent_once_by_a_later_run(webhook):
     assert message["text"].endswith("Run r003\nAn earlier alert failed: nightly: failed, in run r001")
 
 
+def test_an_unsent_alert_of_format_1_is_still_sent(webhook):
+    bench = Bench()
+    bench.blobs.write("history/nightly/unsent/a", Path(__file__).with_name("unsent-1.json").read_bytes())
+    bench.blobs.write("history/nightly/unsent/b", b"damaged")
+    run(bench, 1.0)
+    assert webhook.messages[0]["text"].endswith("An earlier alert failed: nightly: failed, in run r001")
+
+
 def test_an_alert_is_not_lost_with_a_step_that_is_killed(webhook, monkeypatch):
     bench = Bench()
     with monkeypatch.context() as patch:
