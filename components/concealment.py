@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
@@ -11,13 +11,21 @@ if TYPE_CHECKING:
 
 _HIDDEN = "[secret]"
 _SHORTEST = 4  # Anything shorter is all over an ordinary log.
-_SECRET_NAME = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|(API|ACCESS|PRIVATE|SECRET)_?KEY)$", re.IGNORECASE)
-# A credential has some length, and is neither a setting such as `disabled` or `<|endoftext|>`, nor a file's path.
+
+# What is only read by people hides whatever may be a secret.
+_MAYBE_SECRET = re.compile(r"(env|engine\.env|image\.args)\.\w*(TOKEN|SECRET|PASSW(OR)?D|CREDENTIALS?|KEY)", re.I)
+_ANY_LOGIN = re.compile(r"://(?!git@)[^\s/]{1,8192}@")  # Up to the last @, which a password may hold too.
+
+# Results and logs are read by programs too, so there it must look like one. It has some length, and is neither a
+# setting such as `disabled` or `<|endoftext|>` nor a file's path. A login has a password other than $NAME, or is long.
+_SECRET_NAME = re.compile(r"(TOKEN|SECRET|PASSW(OR)?D|(API|ACCESS|PRIVATE|SECRET)_?KEY)$", re.I)
 _CREDENTIAL = re.compile(r"(?![a-z]{,11}$|[<\[]|[~.]?/[\w./-]*$).{8,}", re.DOTALL)
-_URL_LOGIN = re.compile(r"://([^\s/:@]*:[^\s/@]+)@")
+_SECRET_LOGIN = re.compile(r"://([^\s/:@]*:[^\s/@$][^\s/@]*|\w{32,})@")
 
 
 class Concealer:
+    """Hides known values in text."""
+
     def __init__(self, secrets: Iterable[str]) -> None:
         lines = {line.strip() for secret in secrets for line in secret.splitlines()}
         forms = {form for line in lines if len(line) >= _SHORTEST for form in _spellings(line)}
@@ -41,30 +49,56 @@ def _pattern(form: str) -> str:
     return rf"(?<![\d.]){form}(?!\.?\d)" if form.isascii() and form.isdigit() else re.escape(form)
 
 
-def written_secrets(spec: "Spec") -> dict[str, str]:
-    """The credentials that seem to be written into the spec's variables, by key."""
-    found = {}
-    for section, variables in (("env", spec.env), ("engine.env", spec.engine.env)):
-        for name, value in variables.items():
-            if _SECRET_NAME.search(name) and _CREDENTIAL.fullmatch(value):
-                found[f"{section}.{name}"] = value
-            elif login := _URL_LOGIN.search(value):
-                found[f"{section}.{name}"] = login[1]
+def without_logins(text: str) -> str:
+    return _ANY_LOGIN.sub(f"://{_HIDDEN}@", text)
+
+
+def for_readers(value: Any, key: str = "") -> Any:
+    """A stored spec, or its value under `key`, as a report or an alert shows it."""
+    return _map_texts(value, key, lambda key, text: _HIDDEN if _MAYBE_SECRET.fullmatch(key) else without_logins(text))
+
+
+def shown_spec(spec: "Spec") -> dict[str, Any]:
+    """The spec as a result holds it. The workload stays as it is, since history is kept by its command's text."""
+
+    def conceal(key: str, text: str) -> str:
+        return Concealer(_secrets_in(key, text)).text(text)
+
+    whole = spec.model_dump(mode="json", exclude_none=True)
+    return {**_map_texts(whole, "", conceal), "workload": whole["workload"]}
+
+
+def written_secrets(spec: "Spec") -> list[tuple[str, str]]:
+    """The credentials that seem to be written into the spec, each after its key."""
+    found: list[tuple[str, str]] = []
+    whole = spec.model_dump(mode="json", exclude_none=True)
+    _map_texts(whole, "", lambda key, text: found.extend((key, secret) for secret in _secrets_in(key, text)))
     return found
 
 
 def exposure_warnings(spec: "Spec") -> list[str]:
     return [
-        f"{key} looks like a credential. Results, reports and logs hide it, but a run's spec.json, its manifests and "
-        f"a compiled pipeline hold it as written. Give it as {key.replace('env.', 'secrets.', 1)}=REFERENCE instead: "
-        "env:NAME, k8s:NAMESPACE/NAME/KEY or gsm:NAME."
-        for key in written_secrets(spec)
+        f"{key} seems to hold a credential, which a run's spec.json and a compiled YAML keep as written. {_fix(key)}"
+        for key in dict(written_secrets(spec))
     ]
 
 
-def shown_spec(spec: "Spec") -> dict[str, Any]:
-    """The spec as a result holds it."""
-    shown, concealer = spec.model_dump(mode="json", exclude_none=True), Concealer(written_secrets(spec).values())
-    for section in (shown, shown["engine"]):
-        section["env"] = {name: concealer.text(value) for name, value in section["env"].items()}
-    return shown
+def _fix(key: str) -> str:
+    if key.startswith("image."):
+        return "An image keeps its build's arguments too, so build it yourself and give image.ref."
+    better = key.replace("env.", "secrets.", 1) if key.startswith(("env.", "engine.env.")) else "secrets.NAME"
+    return f"Give it as {better}=REFERENCE: env:NAME, k8s:NAMESPACE/NAME/KEY or gsm:NAME."
+
+
+def _secrets_in(key: str, text: str) -> list[str]:
+    is_one = _MAYBE_SECRET.fullmatch(key) and _SECRET_NAME.search(key) and _CREDENTIAL.fullmatch(text)
+    return [text] if is_one else _SECRET_LOGIN.findall(text)
+
+
+def _map_texts(value: Any, key: str, change: Callable[[str, str], Any]) -> Any:
+    """JSON data, with `change` applied to each string and its dotted key."""
+    if isinstance(value, dict):
+        return {name: _map_texts(item, f"{key}.{name}".lstrip("."), change) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_map_texts(item, f"{key}.{index}", change) for index, item in enumerate(value)]
+    return change(key, value) if isinstance(value, str) else value

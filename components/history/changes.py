@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from components.concealment import for_readers
 from components.history.comparison import Change
 from components.outcome import Outcome
 from components.store.result import Result
@@ -16,8 +17,6 @@ _LONGEST_VALUE = 300
 _UNRELATED = ("format", "name", "results", "gate", "alerts", "limits")
 _LIKELIEST_CAUSES = ("image", "commit", "jax", "jaxlib", "runtime", "driver", "xla_flags", "libtpu_flags")
 _DIFFERS_EVERY_RUN = ("profile", "image_origin", "image_tag", "build_log")
-_HIDDEN = "(hidden)"
-_LOOKS_SECRET = re.compile(r"(env|engine\.env|image\.args)\.\w*(TOKEN|SECRET|PASSWORD|CREDENTIALS?|KEY)", re.IGNORECASE)
 
 
 def changes_between(before: Result, after: Result, first_bad: Result | None = None) -> list[Change]:
@@ -49,15 +48,6 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[Change]:
         for name in {**old, **new}
         if old.get(name) != new.get(name)
     ]
-
-
-def without_secrets(spec: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """A token that was put in `env` belongs in `secrets`, but must not travel on in a report or to a chat channel."""
-    shown = {name: _HIDDEN if _LOOKS_SECRET.fullmatch(prefix + name) else value for name, value in spec.items()}
-    return {
-        name: without_secrets(value, f"{prefix}{name}.") if isinstance(value, dict) else value
-        for name, value in shown.items()
-    }
 
 
 def describe_changes(changes: Sequence[Change], most: int = 6) -> str:
@@ -95,8 +85,7 @@ def _flat(data: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 def _shown(name: str, value: Any, other: Any) -> str:
     if value is None:
         return _UNSET
-    if _LOOKS_SECRET.fullmatch(name):
-        return _HIDDEN
+    value = for_readers(value, name)
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     if isinstance(other, str) and len(max(text, other, key=len)) > 60:
         # Of a long list of flags, only those that differ are of interest.

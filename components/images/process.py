@@ -14,7 +14,7 @@ from typing import IO
 
 import psutil
 
-from components.addresses import without_logins
+from components.concealment import without_logins
 from components.store.owner import Owner
 
 _CHECK_S = 1.0

@@ -3,8 +3,8 @@
 import json
 from typing import NamedTuple
 
+from components.concealment import for_readers
 from components.evaluation.series import Series
-from components.history.changes import without_secrets
 from components.history.comparison import Comparison
 from components.history.limits import describe_limit
 from components.reports.facts import hardware_text, headline, metric_rows
@@ -51,7 +51,7 @@ def render_html(result: Result, series: Series) -> str:
         attempts=result.attempts[-_MOST_ATTEMPTS:],
         hosts=_notable_hosts(result, stragglers),
         stragglers=stragglers,
-        spec=json.dumps(without_secrets(result.spec), indent=2, ensure_ascii=False),
+        spec=json.dumps(for_readers(result.spec), indent=2, ensure_ascii=False),
     )
 
 

@@ -21,7 +21,7 @@ class HardwareSection(Section):
     """`cpu`, or a name from `meshmark accelerators`."""
     hosts: Annotated[int, Field(ge=1, le=MAX_HOSTS)] | None = None
     """Hosts in each slice. Derived from the name for TPUs, and otherwise 1."""
-    devices_per_host: Count | None = None
+    devices_per_host: Annotated[int, Field(ge=1, le=MAX_HOSTS)] | None = None
     """By default, all that the machine has; 1 for `cpu`."""
     slices: Count = 1
     """How many slices train together."""

@@ -43,8 +43,8 @@ def load_spec(spec: str, overrides: Sequence[str] = (), site: str | None = None)
     site_layer, own_layer = _mapping(read_site() if site is None else site, SITE_FILE), _mapping(text, source)
     if not own_layer:
         raise BadInputError(f"{source} is empty. `meshmark presets hello` prints a spec to start from.")
-    data = combine([site_layer, own_layer, *map(parse_override, overrides)])
-    if isinstance(chosen := data.get("name", name), str):
+    data = combine([{"name": name} if name else {}, site_layer, own_layer, *map(parse_override, overrides)])
+    if isinstance(chosen := data.get("name"), str):
         data["name"] = _composed(chosen)
     if isinstance(data.get("env_file"), str) and isinstance(data.get("env", {}), dict):
         env_file = data.pop("env_file")

@@ -7,7 +7,16 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from components.hardware.resolve import Hardware, resolve_hardware
-from components.spec.base import AnyCase, Count, Duration, ProcessText, SecretReference, Section, VariableName
+from components.spec.base import (
+    AnyCase,
+    Count,
+    Duration,
+    ProcessText,
+    SecretReference,
+    SecretValueError,
+    Section,
+    VariableName,
+)
 from components.spec.command import CommandWorkload
 from components.spec.engine import EngineSection
 from components.spec.gate import Alerts, Gate
@@ -27,6 +36,8 @@ def _benchmark_name(name: str) -> str:
 
 def _results_location(location: str) -> str:
     scheme, separator, rest = location.partition("://")
+    if separator and scheme != "file" and "@" in rest.partition("/")[0]:
+        raise SecretValueError("a bucket's address holds no login. Set it in the environment, or in engine.secrets")
     if not location or "\0" in location or (separator and (scheme not in ("gs", "s3", "file") or not rest.strip("/"))):
         raise ValueError("expected a folder, gs://BUCKET/PATH or s3://BUCKET/PATH")
     return location

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Protocol
 
-from components.errors import UnavailableError
+from components.errors import BadInputError, UnavailableError
 
 
 class StoreError(UnavailableError):
@@ -40,7 +40,17 @@ def absolute(location: str) -> str:
     """The one spelling of a location that means the same from any working directory."""
     if is_remote(location):
         return location.rstrip("/")
-    return str(Path(location.removeprefix("file://")).expanduser().resolve())
+    try:
+        return str(Path(location.removeprefix("file://")).expanduser().resolve())
+    except RuntimeError as error:  # An unknown ~user, or a loop of links.
+        raise BadInputError(f"Cannot find the folder {location}: {error} Give its whole path.") from None
+
+
+def inside(name: str) -> str:
+    """The name, if it cannot lead out of the store."""
+    if name.startswith("/") or ".." in name.split("/"):
+        raise StoreError(f"{name!r} would lead out of the results store. The file that names it is damaged.")
+    return name
 
 
 def open_blobs(location: str) -> Blobs:

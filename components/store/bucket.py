@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 
 import fsspec
 
-from components.addresses import without_logins
+from components.concealment import without_logins
 from components.errors import MeshmarkError
 from components.retry import TRANSIENT_STATUSES, with_retries
-from components.store.blobs import StoreError
+from components.store.blobs import StoreError, inside
 from components.store.refusals import explain, is_unreachable, s3_code, status_of
 
 T = TypeVar("T")
@@ -110,8 +110,9 @@ class Bucket:
         return lost or status_of(error) in TRANSIENT_STATUSES
 
     def _do(self, verb: str, name: str, call: Callable[[str], T]) -> T:
+        path = f"{self._path}/{inside(name)}".rstrip("/")
         try:
-            answer = with_retries(lambda: call(f"{self._path}/{name}".rstrip("/")), transient=self._is_transient)
+            answer = with_retries(lambda: call(path), transient=self._is_transient)
         except Exception as error:  # Each storage client has exception types of its own.
             raise StoreError(f"Cannot {verb} {self.uri(name)}: {explain(error, self._root)}") from error
         self._has_answered = True

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from components.store.blobs import StoreError
+from components.store.blobs import StoreError, inside
 
 _PARTIAL = ".partial-"
 
@@ -21,38 +21,41 @@ class Folder:
 
     def read(self, name: str) -> bytes | None:
         with self._explained("read", name), suppress(FileNotFoundError, NotADirectoryError):
-            return (self._root / name).read_bytes()
+            return self._path(name).read_bytes()
         return None
 
     def create(self, name: str, data: bytes) -> bool:
         with self._explained("write", name), self._staged(name, data) as staged:
             try:
-                os.link(staged, self._root / name)  # Unlike a rename, this fails if the name is taken.
+                os.link(staged, self._path(name))  # Unlike a rename, this fails if the name is taken.
             except FileExistsError:
                 return False
         return True
 
     def write(self, name: str, data: bytes) -> None:
         with self._explained("write", name), self._staged(name, data) as staged:
-            staged.replace(self._root / name)
+            staged.replace(self._path(name))
 
     def children(self, folder: str) -> list[str]:
         with self._explained("list", folder), suppress(FileNotFoundError, NotADirectoryError):
-            return sorted(path.name for path in (self._root / folder).iterdir() if not path.name.startswith(_PARTIAL))
+            return sorted(path.name for path in self._path(folder).iterdir() if not path.name.startswith(_PARTIAL))
         return []
 
     def remove(self, name: str) -> None:
-        path = self._root / name
+        path = self._path(name)
         with self._explained("remove", name), suppress(FileNotFoundError):
             if path.is_dir() and not path.is_symlink():
                 shutil.rmtree(path)
             else:
                 path.unlink()
 
+    def _path(self, name: str) -> Path:
+        return self._root / inside(name)
+
     @contextmanager
     def _staged(self, name: str, data: bytes) -> Iterator[Path]:
         """A complete copy beside its destination, so that a crash or a full disk leaves no half-written object."""
-        folder = (self._root / name).parent
+        folder = self._path(name).parent
         folder.mkdir(parents=True, exist_ok=True)
         staged = folder / f"{_PARTIAL}{os.urandom(8).hex()}"
         try:

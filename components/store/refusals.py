@@ -2,7 +2,7 @@
 
 import os
 
-from components.addresses import without_logins
+from components.concealment import without_logins
 from components.google.access import SCOPE_FIX
 
 _UNREACHABLE = {

@@ -271,7 +271,7 @@ class Supervisor:
     @cached_property
     def _concealer(self) -> Concealer:
         """For the secrets that this step is allowed to read."""
-        values = list(written_secrets(self._run.spec).values())
+        values = [secret for _, secret in written_secrets(self._run.spec)]
         for reference in self._run.spec.secrets.values():
             with suppress(MeshmarkError):
                 values.append(resolve_secret(reference, self._run.spec))

@@ -48,3 +48,12 @@ def test_a_credential_written_into_a_variable_is_hidden_in_the_result_with_a_war
 
     assert list(section["env"].values()) == [shown or value]
     assert [warning.split()[0] for warning in exposure_warnings(spec)] == ([key] if shown else [])
+
+
+def test_a_password_in_a_url_is_found_anywhere_in_the_spec():
+    words = ["target.kind=ray", "target.runtime_env={pip: [a, 'git+https://me:hunter2@example.com/b']}"]
+    words += ["workload.kind=command", "workload.command=git clone https://me:$TOKEN@example.com/c"]
+    spec = load_spec("hello", words)
+
+    assert shown_spec(spec)["target"]["runtime_env"] == {"pip": ["a", "git+https://[secret]@example.com/b"]}
+    assert [warning.split()[0] for warning in exposure_warnings(spec)] == ["target.runtime_env.pip.1"]

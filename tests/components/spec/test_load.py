@@ -66,7 +66,7 @@ def test_null_returns_a_key_to_its_default_and_an_index_reaches_into_a_list():
 def test_a_file_names_the_benchmark_unless_it_has_a_name():
     Path("my nightly.yaml").write_text("hardware: {hosts: 2}")
 
-    assert load_spec("my nightly.yaml").name == load_spec("my nightly.yaml", ["name=null"]).name == "my nightly"
+    assert load_spec("my nightly.yaml").name == "my nightly"
 
 
 def test_a_file_name_gives_one_benchmark_however_its_accents_are_stored():

@@ -60,3 +60,20 @@ def test_a_run_is_found_by_its_id_the_start_of_it_or_as_the_latest():
         Run.find(blobs, "beta")
     with pytest.raises(BadInputError, match="Did you mean alpha"):
         Run.find(blobs, "alpah")
+
+
+@pytest.mark.parametrize("name", ["../outside", "runs/../../outside", "/outside"])
+def test_no_name_leads_out_of_the_store(tmp_path, name):
+    blobs = open_blobs(str(tmp_path / "store"))
+    for use in (blobs.read, blobs.children, blobs.remove, lambda name: blobs.write(name, b"")):
+        with pytest.raises(StoreError, match="would lead out"):
+            use(name)
+
+
+@pytest.mark.parametrize(
+    ("location", "message"), [("~no-such-user/x", "Give its whole path"), ("s3://key:hunter2@bucket", "holds no login")]
+)
+def test_a_location_that_cannot_be_a_store_is_refused(location, message):
+    with pytest.raises(BadInputError, match=message) as refusal:
+        load_spec("hello", [f"results={location}"])
+    assert "hunter2" not in str(refusal.value)
