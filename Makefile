@@ -45,15 +45,18 @@ bench: $(READY)
 	  env -u PYTHONDONTWRITEBYTECODE $(BIN)/python -m benchmarks.$$name || status=1; \
 	done; exit $$status
 
-pins: $(READY)
+pins: | $(BIN)/uv
 	$(BIN)/uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \
 	  --no-header --no-annotate --quiet -o constraints.txt
 	images/pin.sh
 
-$(READY): pyproject.toml constraints.txt
+$(BIN)/uv:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
 	  { echo 'meshmark needs Python 3.11 or later. Name one: make PYTHON=python3.12' >&2; exit 1; }
-	test -x $(BIN)/uv || { $(PYTHON) -m venv $(VENV) && $(BIN)/pip install --quiet -c constraints.txt uv; }
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet -c constraints.txt uv
+
+$(READY): pyproject.toml constraints.txt | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -c constraints.txt -e '.[dev]'
 	env -u PYTHONDONTWRITEBYTECODE $(BIN)/python -m compileall -q pipelines components trainer
 	touch $@

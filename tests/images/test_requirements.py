@@ -18,6 +18,7 @@ from images.install import pip_arguments
 
 FOLDER = PACKAGES_ROOT / "images" / "requirements"
 NAMES = ["steps", "ray", "trainer-cpu", "trainer-cuda", "trainer-tpu"]
+TRAINING = {"jax", "ml-dtypes", "optax", "orbax-checkpoint"}
 
 
 def lines(name):
@@ -49,7 +50,7 @@ def test_the_steps_image_has_every_dependency_but_those_of_training():
     project = tomllib.loads((PACKAGES_ROOT / "pyproject.toml").read_text())["project"]
     needed = {canonicalize_name(Requirement(each).name) for each in project["dependencies"]}
 
-    assert needed - versions(lines("steps"), "3.13").keys() == {"jax", "optax", "orbax-checkpoint"}, "Run images/pin.sh"
+    assert needed - versions(lines("steps"), "3.13").keys() == TRAINING, "Run images/pin.sh"
 
 
 @pytest.mark.parametrize(("platform", "plugin"), [("cuda", "jax-cuda12-plugin"), ("tpu", "libtpu")])
