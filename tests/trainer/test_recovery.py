@@ -4,12 +4,13 @@ import dataclasses
 import math
 import shutil
 import signal
+from pathlib import Path
 
 import pytest
 
 from tests.trainer.hosts import gang, run_gang
 from tests.trainer.small import MODEL, small
-from trainer.config import Config, Drill, MeshShape
+from trainer.config import Config, Drill, MeshShape, Model, Training
 from trainer.records import EXIT_PREEMPTED, Failed, Heartbeat, Preempted, Step, Summary
 
 
@@ -95,6 +96,14 @@ def test_a_checkpoint_resumes_on_other_hosts_and_another_mesh(configure, undistu
     (host,) = run_gang(config, env={"MESHMARK_OUTPUT": str(tmp_path / "output")})
     assert host.losses == pytest.approx({step: undisturbed[0].losses[step] for step in range(4, 9)}, rel=1e-4)
     assert len(list(tmp_path.glob("output/profile/**/*.xplane.pb"))) == 1
+
+
+def test_a_checkpoint_of_format_1_resumes_with_the_losses_of_its_own_release(tmp_path):
+    folder = shutil.copytree(Path(__file__).with_name("checkpoints-1"), tmp_path / "checkpoints")
+    model = Model(layers=1, width=8, heads=2, kv_heads=1, head_size=4, mlp_width=8, vocab=16)
+    training = Training(model=model, steps=4, batch=2, sequence_length=8, learning_rate=0.05, checkpoints=str(folder))
+    (host,) = run_gang(Config(training=training))
+    assert host.losses == pytest.approx({3: 2.8320744, 4: 2.8887656}, rel=1e-5)
 
 
 def test_a_checkpoint_of_another_model_is_refused_and_kept(configure, after_step_3):
