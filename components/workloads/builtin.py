@@ -31,7 +31,8 @@ _PLATFORM_ENV = {
 }
 # XLA allocates a step's buffers afresh, and glibc would unmap them and fault every page in again. With these settings
 # it keeps them, but the heap may fragment into up to three copies, so they are only for steps that need little.
-_KEEP_PAGES = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "4000000000", "MALLOC_ARENA_MAX": "1"}
+# MALLOC_ARENA_MAX=1 would make no step faster, and the compiler's threads would queue for the one arena.
+_KEEP_PAGES = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
 _SMALL_STEP_BYTES = 512 << 20
 _FILES_CHECKED = 64
 _RUNTIME_BYTES = 300 << 20  # Python, JAX and the compiler.

@@ -107,9 +107,8 @@ class Programs:
         warmup = min(2000, steps // 10)
         schedule = optax.warmup_cosine_decay_schedule(peak / (warmup + 1), peak, warmup, steps, peak / 10)
         decays = {name: weight.deviation is not None for name, weight in self._table.items()}
-        return optax.chain(
-            optax.clip_by_global_norm(1.0), optax.adamw(schedule, b1=0.9, b2=0.95, weight_decay=0.1, mask=decays)
-        )
+        adamw = optax.adamw(schedule, b1=0.9, b2=0.95, weight_decay=0.1, mask=decays)
+        return optax.chain(optax.stateless(lambda gradients, _: clipped(gradients)), adamw)
 
     def _on_each_device(self, function: Callable[..., Any], inputs: tuple[P, ...], outputs: Any) -> Callable[..., Any]:
         return jax.shard_map(
@@ -130,3 +129,9 @@ class Programs:
         """Adam's moments are split like the weight whose name they bear."""
         split = self._splits.get(getattr(path[-1], "key", ""), P())
         return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=NamedSharding(self._mesh, split))
+
+
+def clipped(gradients: Weights) -> Weights:
+    """To a global norm of 1. Optax's own form divides, which XLA makes a pass of its own over every gradient."""
+    scaled: Weights = optax.tree.scale(1 / jnp.maximum(optax.tree.norm(gradients), 1), gradients)
+    return scaled

@@ -1,8 +1,10 @@
 import dataclasses
+import functools
 import math
 
 import jax
 import numpy as np
+import optax
 import pytest
 
 from tests.trainer.llm import numpy_llama
@@ -10,7 +12,7 @@ from tests.trainer.small import MODEL, small
 from trainer.config import MeshShape
 from trainer.llm.attention import xla_attention
 from trainer.llm.mesh import make_mesh
-from trainer.llm.step import Programs
+from trainer.llm.step import Programs, clipped
 from trainer.llm.weights import weight_table
 
 RANDOM = np.random.default_rng(0)
@@ -75,6 +77,13 @@ def test_16_bit_compute_keeps_float32_gradients_close(one_device, dtype, error):
     for name, expected in one_device[1].items():
         assert gradients[name].dtype == np.float32
         assert 0 < np.linalg.norm(gradients[name] - expected) < error * np.linalg.norm(expected), name
+
+
+@pytest.mark.parametrize("size", [0.0, 0.1, 100.0])
+def test_clipping_is_that_of_optax(size):
+    gradients = {"a": np.float32([3, 0]) * size, "b": np.float32([-4]) * size}
+    expected, _ = optax.clip_by_global_norm(1.0).update(gradients, optax.EmptyState())
+    jax.tree.map(functools.partial(np.testing.assert_allclose, rtol=1e-6), clipped(gradients), expected)
 
 
 def test_a_float16_overflow_skips_the_update_and_halves_the_scale():
