@@ -6,11 +6,15 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
+from trainer.records import MARK, decode
+
 if TYPE_CHECKING:
     from components.spec.model import Spec
 
 _HIDDEN = "[secret]"
 _SHORTEST = 4  # Anything shorter is all over an ordinary log.
+# The fields of a record whose text is the format's own: a kind, a phase, or a number that is not finite.
+_NOT_FREE_TEXT = ("event", "phase", "loss", "metrics")
 
 # What is only read by people hides whatever may be a secret.
 _MAYBE_SECRET = re.compile(r"(env|engine\.env|image\.args)\.\w*(TOKEN|SECRET|PASSW(OR)?D|CREDENTIALS?|KEY)", re.I)
@@ -20,7 +24,7 @@ _ANY_LOGIN = re.compile(r"://(?!git@)[^\s/]{1,8192}@")  # Up to the last @, whic
 # setting such as `disabled` or `<|endoftext|>` nor a file's path. A login has a password other than $NAME, or is long.
 _SECRET_NAME = re.compile(r"(TOKEN|SECRET|PASSW(OR)?D|(API|ACCESS|PRIVATE|SECRET)_?KEY)$", re.I)
 _CREDENTIAL = re.compile(r"(?![a-z]{,11}$|[<\[]|[~.]?/[\w./-]*$).{8,}", re.DOTALL)
-_SECRET_LOGIN = re.compile(r"://([^\s/:@]*:[^\s/@$][^\s/@]*|\w{32,})@")
+_SECRET_LOGIN = re.compile(r"://([^\s/:@]*:[^\s/$][^\s/]*|\w{32,})@")
 
 
 class Concealer:
@@ -37,6 +41,16 @@ class Concealer:
 
     def text(self, text: str) -> str:
         return self._found.sub(_HIDDEN, text) if self._found else text
+
+    def log_line(self, line: str) -> str:
+        """A record in the line stays readable, even if a secret is one of the format's words."""
+        if (hidden := self.text(line)) == line or decode(line) is None:
+            return hidden
+        start = line.find(MARK)
+        fields, end = json.JSONDecoder().raw_decode(line, start)
+        for name in fields.keys() - _NOT_FREE_TEXT:
+            fields[name] = _map_texts(fields[name], name, lambda _, text: self.text(text))
+        return self.text(line[:start]) + json.dumps(fields, separators=(",", ":")) + self.text(line[end:])
 
 
 def _spellings(secret: str) -> set[str]:

@@ -83,7 +83,7 @@ class Audience:
             def read(cursor: str) -> tuple[list[LogLine], str]:
                 lines, cursor = self._target.read_log(self._gang, host, cursor)
                 if self._concealer:
-                    lines = [LogLine(line.time, self._concealer.text(line.text)) for line in lines]
+                    lines = [LogLine(line.time, self._concealer.log_line(line.text)) for line in lines]
                 return lines, cursor
 
             def sink(line: LogLine) -> None:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from components.concealment import Concealer, exposure_warnings, shown_spec
 from components.spec.load import load_spec
-from trainer.records import Step, decode, encode
+from trainer.records import Failed, Heartbeat, Joined, Step, Summary, decode, encode
 
 
 @given(st.text("'\"\\/ é&+.*$ab1", min_size=4).filter(lambda text: text == text.strip()))
@@ -28,6 +28,19 @@ def test_a_secret_of_digits_leaves_the_figures_of_a_step_alone():
     assert concealer.text("The port is 5432.") == "The port is [secret]."
 
 
+@pytest.mark.parametrize("word", ["meshmark", "step", "event", "seconds", "summary", "0.25"])
+def test_a_secret_that_is_a_word_of_the_format_is_hidden_only_in_a_records_free_text(word):
+    hide = Concealer([word]).log_line
+    kept = [Step(step=7, seconds=0.25), Heartbeat(step=7, phase="step"), Summary(metrics={"step_time_s": 0.25})]
+
+    assert [hide(encode(record)) for record in kept] == [encode(record) for record in kept]
+    assert decode(hide(encode(Joined(environment={"user": [word]})))) == Joined(environment={"user": ["[secret]"]})
+    assert hide(f"{word} {encode(Failed(message=word))} {word}") == (
+        f"[secret] {encode(Failed(message='[secret]'))} [secret]"
+    )
+    assert word not in hide(encode(Failed(message=word))[:-1])
+
+
 @pytest.mark.parametrize(
     ("key", "value", "shown"),
     [
@@ -35,6 +48,7 @@ def test_a_secret_of_digits_leaves_the_figures_of_a_step_alone():
         ("env.wandb_api_key", "0123456789abcdef", "[secret]"),
         ("engine.env.AWS_SECRET_ACCESS_KEY", "/k7+MDENG/bPxRfi", "[secret]"),
         ("env.HTTPS_PROXY", "http://me:step@proxy:3128", "http://[secret]@proxy:3128"),
+        ("env.HTTPS_PROXY", "http://u:pa@ssword@proxy/a@b", "http://[secret]@proxy/a@b"),
         ("env.HTTPS_PROXY", "http://proxy:3128/a@b", None),
         ("env.TOKENIZERS_PARALLELISM", "false-or-true", None),
         ("env.EOS_TOKEN", "<|endoftext|>", None),
