@@ -3,6 +3,7 @@
 import itertools
 import math
 from array import array
+from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,6 +15,7 @@ from components.workloads.base import Workload
 from trainer.records import FORMAT, MARK, Joined, Measured, Record, Span, Started, Step, Summary
 
 _STEP_PREFIX = f'{MARK}{FORMAT},"event":"step",'
+_QUOTED_LINES = 5
 
 
 def _numbers() -> "array[float]":
@@ -39,6 +41,7 @@ class Life:
     summary: Summary | None = None
     missing: int = 0  # Records that were numbered but never arrived.
     last_number: int = -1
+    tail: deque[str] = field(default_factory=lambda: deque(maxlen=_QUOTED_LINES))  # Lines that are not records.
 
     @property
     def stride(self) -> int:
@@ -109,6 +112,8 @@ def read_lives(lines: Iterable[LogLine], workload: Workload, attempt: int, start
         if speaks_records and line.text.startswith(_STEP_PREFIX) and life.add_next_step(line.text):
             continue
         if (record := workload.parse(line)) is None:
+            if line.text.strip():
+                life.tail.append(line.text)
             continue
         if life.is_over_before(record):
             lives.append(life := Life(attempt, started_at=line.time))

@@ -11,13 +11,14 @@ from components.evaluation.goodput import split_time
 from components.evaluation.lives import Life, read_lives
 from components.evaluation.metrics import Hosts, build_series, reported_metrics, run_metrics, steady
 from components.evaluation.series import Series
-from components.evaluation.validity import last_step, log_gaps, why_invalid
+from components.evaluation.validity import impossible_times, last_step, log_gaps, why_invalid
 from components.outcome import Outcome
 from components.store.result import AttemptResult, HostResult, Result
 from components.store.runs import Run
 from components.supervision.attempts import Attempt, Cause, End, HostEnd, Start, started_attempts
 from components.supervision.logs import stored_lines
 from components.workloads.base import Workload, open_workload
+from components.workloads.parsers import wanted_lines
 from components.workloads.stragglers import find_stragglers
 from trainer import __version__
 
@@ -78,7 +79,8 @@ def measure(run: Run) -> tuple[Result, Series]:
     metrics["wall_time_s"] = end - start
     if series.steps and end > start:
         metrics["goodput"] = parts["productive"] / (end - start)
-    metrics |= _cost(run, metrics, held_s=end - start - parts["waiting"])
+    held_s = end - start - parts["waiting"]
+    metrics |= _cost(run, metrics, held_s=held_s)
     host_results = [_host_result(host, lives, series, ended[-1][2]) for host, lives in enumerate(hosts)]
     stragglers = find_stragglers(series, host_results)
     changes: dict[str, Any] = {
@@ -86,11 +88,18 @@ def measure(run: Run) -> tuple[Result, Series]:
         "time": parts if expected.reports_steps else {},
         "hosts": host_results,
         "stragglers": sorted(stragglers),
-        "notes": [*result.notes, *log_gaps(hosts, expected, finished=finished), *stragglers.values()],
+        "notes": [
+            *impossible_times(series, expected, held_s=held_s),
+            *result.notes,
+            *log_gaps(hosts, expected, finished=finished),
+            *stragglers.values(),
+        ],
         "environment": _environment(run, hosts, workload, metrics) | result.environment,
     }
     if result.outcome is Outcome.PASSED:
-        invalid = why_invalid(hosts, series, expected, metrics)
+        section = run.spec.workload
+        wanted = wanted_lines(section.parser, section.pattern) if section.kind == "command" else ""
+        invalid = why_invalid(hosts, series, expected, metrics, wanted=wanted)
         changes["outcome"] = Outcome.INVALID if invalid else Outcome.PASSED
         changes["reason"] = invalid or _success(len(hosts), metrics, result.restarts)
     return result.model_copy(update=changes), series

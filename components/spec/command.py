@@ -7,6 +7,8 @@ from pydantic import Field, model_validator
 
 from components.spec.base import AnyCase, Count, ProcessText, Section
 
+_GROUPS = "the named groups (?P<step>...) and (?P<step_time_s>...)"
+
 
 class CommandWorkload(Section):
     kind: Literal["command"] = "command"
@@ -34,16 +36,20 @@ class CommandWorkload(Section):
     def _keys_agree(self) -> Self:
         if not (self.command.strip() if isinstance(self.command, str) else self.command and self.command[0]):
             raise ValueError("workload.command is empty. Give a list of arguments, or shell text")
+        if self.pattern is not None and self.parser != "regex":
+            raise ValueError(f"workload.parser is {self.parser}, which reads no workload.pattern. Set `parser: regex`")
         if self.parser == "none" and self.steps:
             raise ValueError("workload.steps cannot be checked with workload.parser none. Name a parser")
         if self.stop_at_steps and not self.steps:
             raise ValueError("workload.stop_at_steps needs workload.steps")
-        if (self.parser == "regex") != (self.pattern is not None):
-            raise ValueError("workload.pattern and workload.parser regex go together. Set both or neither")
+        if self.parser == "regex" and self.pattern is None:
+            raise ValueError(f"workload.parser regex needs a workload.pattern, with {_GROUPS}")
         try:
             groups = re.compile(self.pattern).groupindex if self.pattern is not None else None
         except re.error as error:
-            raise ValueError(f"workload.pattern is not a regular expression: {error}") from None
+            group = re.search(r"\(\?<(\w+)>", self.pattern or "")
+            fix = f". Python names a group with a P: write (?P<{group[1]}>...)" if group else ""
+            raise ValueError(f"workload.pattern is not a regular expression: {error}{fix}") from None
         if groups is not None and not {"step", "step_time_s"} <= groups.keys():
-            raise ValueError("workload.pattern needs the named groups (?P<step>...) and (?P<step_time_s>...)")
+            raise ValueError(f"workload.pattern needs {_GROUPS}")
         return self

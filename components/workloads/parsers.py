@@ -18,6 +18,11 @@ _PATTERNS = {
     rf"(?:.{{0,400}}?, loss: (?P<loss>{_NUMBER}))?",
     "axlearn": rf"step +(?P<step>\d+)\] Average step time: (?P<step_time_s>{_NUMBER}) seconds",
 }
+_EXAMPLES = {
+    "json": '{"step": 3, "step_time_s": 1.2}',
+    "maxtext": "completed step: 3, seconds: 1.200",
+    "axlearn": "step 100] Average step time: 1.2 seconds",
+}
 # A line may hold other braces before the object, but trying every one would be quadratic.
 _MOST_BRACES = 8
 _LAST_STEP = 10**12
@@ -37,6 +42,13 @@ def make_parser(name: str, pattern: str | None = None) -> Parser:
         return None
 
     return parse
+
+
+def wanted_lines(name: str, pattern: str | None = None) -> str:
+    """What a program must print for this parser, as a sentence."""
+    if name in _EXAMPLES:
+        return f"workload.parser {name} wants lines like `{_EXAMPLES[name]}`."
+    return f"workload.pattern wants lines that match `{pattern}`, with numbers in its groups." if pattern else ""
 
 
 def _finder(expression: re.Pattern[str]) -> Callable[[str], Mapping[str, Any] | None]:

@@ -246,3 +246,29 @@ def test_a_run_whose_log_is_damaged_still_ends_in_a_result():
 
     assert result.outcome is Outcome.INVALID
     assert "logs/1/000000.log is damaged" in result.reason
+
+
+@pytest.mark.parametrize(("seconds", "noted"), [(1.0, False), (1000.0, True)])
+def test_steps_that_add_up_to_more_than_the_run_pass_with_a_note(seconds, noted):
+    result = measured_command([printed(range(1, 21), seconds)] * 2)
+
+    assert result.outcome is Outcome.PASSED
+    assert ["milliseconds" in note for note in result.notes] == [True] * noted
+
+
+@pytest.mark.parametrize("steps", ["null", "8"])
+@pytest.mark.parametrize(
+    ("overrides", "wanted"),
+    [
+        ([], '{"step": 3, "step_time_s": 1.2}'),
+        (["workload.parser=regex", "workload.pattern=(?P<step>.)/(?P<step_time_s>.)"], "(?P<step>.)/"),
+    ],
+)
+def test_a_program_with_no_step_is_shown_the_wanted_line_and_its_own_last_ones(steps, overrides, wanted):
+    lines = [(102.0, f"\x1b[1miteration {number}") for number in range(1, 9)]
+
+    result = measured_command([lines] * 2, f"workload.steps={steps}", *overrides)
+
+    assert result.outcome is Outcome.INVALID
+    assert wanted in result.reason
+    assert result.reason.split("\n")[1:] == [f"  iteration {number}" for number in range(4, 9)]

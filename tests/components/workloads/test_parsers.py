@@ -4,8 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from components.errors import BadInputError
+from components.spec.load import load_spec
 from components.targets.base import MAX_LINE_BYTES, LogLine
-from components.workloads.parsers import make_parser
+from components.workloads.parsers import make_parser, wanted_lines
 
 PATTERN = r"it (?P<step>\d+) took (?P<step_time_s>\S+)"
 LINES = {
@@ -75,3 +77,22 @@ def test_no_damage_to_a_line_raises_or_gives_an_impossible_step(name, cut, noise
     step = parse(name, line[:cut] + noise + line[cut:])
 
     assert step is None or (step.step >= 0 and 0 <= step.seconds < math.inf)
+
+
+@pytest.mark.parametrize("name", ["json", "maxtext", "axlearn"])
+def test_a_parser_reads_the_line_that_it_asks_for(name):
+    assert make_parser(name)(LogLine(0, wanted_lines(name).split("`")[1])).seconds == 1.2
+
+
+@pytest.mark.parametrize(
+    ("keys", "fix"),
+    [
+        ("pattern: x, steps: 5", "Set `parser: regex`"),
+        ("parser: regex", "needs a workload.pattern"),
+        ("parser: regex, pattern: '(?<step>.) (?<step_time_s>.)'", "write (?P<step>...)"),
+    ],
+)
+def test_a_mistake_with_a_pattern_is_told_its_fix(keys, fix):
+    with pytest.raises(BadInputError) as raised:
+        load_spec(f"workload: {{kind: command, command: x, {keys}}}")
+    assert fix in str(raised.value)
