@@ -23,7 +23,7 @@ def prospective_gang(spec: Spec, run_id: str) -> Gang:
 
 
 def check_readiness(spec: Spec, target: Target, gang: Gang) -> list[Finding]:
-    findings = [_results(spec.results), *_secrets(spec), *open_workload(spec).check()]
+    findings = [_results(spec.results), *_image(spec), *_secrets(spec), *open_workload(spec).check()]
     try:
         return findings + target.check(gang)
     except MeshmarkError as error:
@@ -58,6 +58,15 @@ def _results(location: str) -> Finding:
     level = Level.OK if free_mib >= 100 else Level.WARNING if free_mib >= 1 else Level.NEVER
     fix = "" if level is Level.OK else "Free some space, or set results= to another place."
     return Finding(level, "results", f"{location} is writable, with {free_mib:,.0f} MiB free.", fix)
+
+
+def _image(spec: Spec) -> list[Finding]:
+    """Only warnings: the build-image step decides, and a cluster can be checked before there is a registry."""
+    parts = (warning.partition(". ") for warning in describe_image(spec).get("warnings", []))
+    return [
+        Finding(Level.WARNING, "image", f"{problem}, so a run that must build one ends unavailable.", fix)
+        for problem, _, fix in parts
+    ]
 
 
 def _secrets(spec: Spec) -> list[Finding]:

@@ -17,8 +17,15 @@ from components.images.registry import Registries
 from components.images.source import archive_name
 from components.images.step import BUILD_NOTE
 from components.images.watch import BuildNote, RunWatch, Watch
+from components.outcome import Outcome
 from components.spec.model import Spec
 from components.store.runs import Image, Run
+
+
+class MissingSettingError(BadInputError):
+    """Bad input to a command. In a run it says nothing about the code."""
+
+    outcome = Outcome.UNAVAILABLE
 
 
 def obtain_workload_image(spec: Spec, watch: Watch, *, dry_run: bool = False) -> Image:
@@ -83,4 +90,4 @@ def _request(spec: Spec, recipe: Recipe, registries: Registries, watch: Watch) -
 
 def _refuse(problem: str | None) -> None:
     if problem:
-        raise BadInputError(problem)
+        raise MissingSettingError(problem)

@@ -1,5 +1,6 @@
 """What the pipeline's steps ask about images. The rest of this package loads only when there is one."""
 
+from pathlib import Path
 from typing import Any
 
 from components.images import naming
@@ -52,7 +53,7 @@ def prepare_source(spec: Spec, blobs: Blobs) -> Spec:
 def obtain_image(run: Run) -> Image:
     """The build-image step: the digest that hosts run, built unless the registry has it."""
     if not needs_image(run.spec):
-        return Image()
+        return Image(environment=_local_commit(run.spec))
     # A retried step must not resolve a tag or a branch a second time.
     if earlier := run.image():
         return earlier
@@ -60,6 +61,18 @@ def obtain_image(run: Run) -> Image:
     from components.images.watch import RunWatch
 
     return obtain_workload_image(run.spec, RunWatch(run))
+
+
+def _local_commit(spec: Spec) -> dict[str, Any]:
+    """The user's own program runs from the working directory, so that stands in for an image's source."""
+    if spec.target.kind != "local" or spec.workload.kind != "command":
+        return {}
+    from components.images.git import commit_facts
+
+    here, results = Path.cwd(), Path(spec.results).resolve()
+    # A store that holds the working directory cannot be told from the program's own files.
+    store = results if results.is_relative_to(here) and results != here else None
+    return commit_facts(here, lambda name: store is None or not (here / name).is_relative_to(store))
 
 
 def cancel_build(run: Run) -> None:

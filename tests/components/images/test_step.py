@@ -3,15 +3,21 @@
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from components.errors import BadInputError
+from components.evaluation.measure import unmeasured
 from components.images.reference import Reference
 from components.images.step import describe_image, obtain_image
 from components.images.watch import BuildNote
+from components.outcome import Outcome
+from components.readiness import check_readiness, obstacles
 from components.spec.load import load_spec
-from tests.components.images.sources import job_spec
+from components.steps.build_image import build_image
+from tests.components.images.sources import commit, job_spec, write
+from tests.stored_runs import open_run
 
 
 @pytest.mark.parametrize(
@@ -109,6 +115,60 @@ cancel_build(run)
 print(obtain_image(run).ref, describe_image(spec)["ref"], {"requests", "pathspec", "psutil"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "None None set()\n"
+
+
+def local_facts(workload="{kind: command, command: x}"):
+    run = open_run("hello", f"workload={workload}", "results=results")
+    return obtain_image(run).environment
+
+
+def test_a_local_run_of_a_users_program_records_the_commit_and_ignores_its_own_results():
+    head = commit(".", {"train.py": "fast"})
+    run = open_run("hello", "workload={kind: command, command: x}", "results=results")
+
+    build_image(run.uri())
+
+    assert unmeasured(run).environment.items() >= {"commit": head, "uncommitted_changes": False}.items()
+
+
+def test_a_local_run_records_uncommitted_changes():
+    head = commit(".", {"train.py": "fast"})
+    write(".", {"train.py": "slow"})
+
+    assert local_facts() == {"commit": head, "uncommitted_changes": True}
+
+
+def test_a_local_run_needs_neither_a_repository_nor_git(monkeypatch):
+    assert local_facts() == {}
+    commit(".", {"train.py": ""})
+    monkeypatch.setenv("PATH", "")
+    assert local_facts() == {}
+
+
+def test_the_working_directorys_commit_says_nothing_about_a_built_in_workload():
+    commit(".", {"train.py": ""})
+
+    assert local_facts("{kind: llm}") == {}
+
+
+def test_a_run_with_no_registry_is_unavailable_and_a_build_with_none_is_bad_input():
+    run = open_run("gke-cpu-hello")
+
+    with pytest.raises(BadInputError, match="nowhere to go") as raised:
+        obtain_image(run)
+
+    assert (raised.value.outcome, raised.value.exit_code) == (Outcome.UNAVAILABLE, 2)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "fixes"),
+    [([], ["Set cloud.project"]), (["cloud.project=p"], ["Set results"]), (["image.ref=r.io/a:1"], [])],
+)
+def test_readiness_warns_of_what_a_build_would_miss(overrides, fixes):
+    findings = check_readiness(job_spec(*overrides), SimpleNamespace(check=lambda gang: []), None)
+
+    assert [" ".join(each.fix.split()[:2]).partition("=")[0] for each in findings if each.subject == "image"] == fixes
+    assert obstacles(findings) == []
 
 
 def test_an_existing_ray_cluster_needs_no_image():
