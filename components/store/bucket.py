@@ -32,7 +32,8 @@ class Bucket:
         except MeshmarkError as error:
             raise StoreError(f"Cannot open {root}. {error}") from None
         except (ImportError, ValueError) as error:
-            raise StoreError(f"Cannot open {root}: {error}. For s3://, install meshmark's s3 extra.") from error
+            fix = " Run `pip install s3fs`." if self._scheme == "s3" and isinstance(error, ImportError) else ""
+            raise StoreError(f"Cannot open {root}: {str(error).rstrip('.')}.{fix}") from error
 
     def uri(self, name: str = "") -> str:
         return f"{self._root}/{name}" if name else self._root

@@ -76,3 +76,13 @@ def test_a_login_in_an_address_is_never_shown(monkeypatch):
 
     with pytest.raises(StoreError, match=r"Cannot open memory://\[secret\]@results: .* no login"):
         Bucket("memory://me:hunter2@results")
+
+
+def test_a_missing_s3fs_is_told_the_command_that_installs_it(monkeypatch):
+    def missing(*arguments, **options):
+        raise ImportError("Install s3fs to access S3")
+
+    monkeypatch.setattr("fsspec.url_to_fs", missing)
+
+    with pytest.raises(StoreError, match="`pip install s3fs`"):
+        Bucket("s3://results")
