@@ -11,6 +11,8 @@ import typer.main
 from components.spec import schema
 from components.spec.load import load_spec, presets
 from components.spec.model import Spec
+from components.targets.base import LogLine
+from components.workloads.parsers import make_parser
 from pipelines.cli.main import build_app
 from tests.cli import MESHMARK
 
@@ -64,7 +66,7 @@ def spec_of(line):
 def is_local(line):
     words = shlex.split(line, comments=True)
     if words[:2] == ["meshmark", "run"]:
-        return spec_of(line).target.kind == "local"
+        return (spec := spec_of(line)) is not None and spec.target.kind == "local"
     return words[:1] == ["meshmark"] and words[1] in OFFLINE
 
 
@@ -90,6 +92,32 @@ def test_every_command_and_spec_key_is_documented():
 
 def test_the_example_spec_is_valid():
     assert load_spec(blocks(ROOT / "docs/spec.md", "yaml")[0]).name == "nightly"
+
+
+def save_files(page):
+    """Writes out the blocks that begin with a file's name as a comment."""
+    for text in blocks(page, "(?:python|yaml)"):
+        if name := re.match(r"# (\w+\.\w+)\n", text):
+            Path(name[1]).write_text(text)
+
+
+def test_the_laptop_example_prints_the_steps_that_its_spec_asks_for():
+    save_files(ROOT / "docs/your-program.md")
+    workload = load_spec("toy.yaml").workload
+
+    lines = run_lines([f"DELAY=0 {shlex.join(workload.command)}"]).splitlines()
+
+    assert [make_parser(workload.parser)(LogLine(0, line)).step for line in lines] == [*range(1, workload.steps + 1)]
+
+
+@pytest.mark.optin
+def test_the_laptop_examples_slowdown_is_caught():
+    save_files(page := ROOT / "docs/your-program.md")
+
+    printed = run_lines(["set +e", blocks(page, "sh")[0], "[ $? = 3 ]"])
+
+    assert re.findall(r"^(PASSED|REGRESSED) ", printed, re.MULTILINE) == ["PASSED"] * 3 + ["REGRESSED"]
+    assert "env.DELAY" in printed
 
 
 def test_the_readmes_commands_run():
