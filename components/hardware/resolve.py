@@ -80,7 +80,7 @@ def _gpus(section: HardwareSection, named: NamedGpus) -> Hardware:
     if named.hosts and section.hosts not in (None, named.hosts):
         raise ValueError(
             f"hardware.hosts is {section.hosts}, but {section.accelerator} means {named.hosts}. "
-            f"Remove it, or set hardware.accelerator={machine.type}"
+            f"Set hardware.hosts=null, or hardware.accelerator={machine.type}"
         )
     return replace(
         _with_chips(section, "gpu", machine.chip, chips, hosts=section.hosts or named.hosts or 1),
@@ -124,12 +124,12 @@ def _tpus(section: HardwareSection, named: NamedSlice) -> Hardware:
         instead = slice_name(family, other) if other in slice_sizes(family) else "another size"
         raise ValueError(
             f"hardware.hosts is {section.hosts}, but {section.accelerator} has {hardware.hosts}. "
-            f"Remove it, name {instead}, or set hardware.slices"
+            f"Set hardware.hosts=null, name {instead}, or set hardware.slices"
         )
     if section.devices_per_host not in (None, hardware.devices_per_host):
         raise ValueError(
             f"hardware.devices_per_host is {section.devices_per_host}, but a host of {section.accelerator} must use "
-            f"all of its {hardware.devices_per_host}. Remove it"
+            f"all of its {hardware.devices_per_host}. Set hardware.devices_per_host=null"
         )
     if section.slices > 1 and hardware.hosts == 1:
         raise ValueError(

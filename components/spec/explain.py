@@ -83,7 +83,19 @@ def _sentence(problem: Mapping[str, Any], key: str, parent: Any, annotation: Any
         keys = ", ".join(dict.fromkeys(name for section in found for name in section.model_fields))
         return f"{key} is {shown}, but it is a section, with the keys {keys}."
     wanted = f"expected {_PLAIN_WORDS[kind]}" if kind in _PLAIN_WORDS else problem["msg"].replace("Input ", "it ", 1)
-    return f"{key} is {shown}: {wanted}."
+    return f"{key} is {shown}: {wanted}.{_number_advice(key, str(value)) if kind.endswith('_parsing') else ''}"
+
+
+def _number_advice(key: str, text: str) -> str:
+    if key.startswith("gate.") and key != "gate.min_runs" and re.fullmatch(r"\d{1,3}(\.\d{1,6})? ?%", text):
+        return f" Write {float(text[:-1]) / 100:g}."
+    if re.fullmatch(r"0,\d\d+", text):
+        return f" Write {text.replace(',', '.')}."
+    if re.fullmatch(r"\d{1,3}(,000)+", text):
+        return f" Write {text.replace(',', '')}."
+    if re.fullmatch(r"[\w.+-]+(, ?[\w.+-]+)+", text):
+        return " To run each of several values, use `meshmark sweep`."
+    return ""
 
 
 def _unknown_key(key: str, written: str, parent: Any) -> str:

@@ -1,5 +1,6 @@
 """Five-field cron, read as cron reads it and written so that both engines mean the same by it."""
 
+import difflib
 import itertools
 import re
 from collections.abc import Iterator
@@ -9,7 +10,6 @@ from functools import cache
 from zoneinfo import ZoneInfo, available_timezones
 
 from components.errors import BadInputError
-from components.text import near_match
 
 _EXAMPLE = "such as '0 2 * * *' for 02:00 every day"
 _DAYS_IN_MONTH = (31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)
@@ -122,8 +122,15 @@ def parse_zone(name: str) -> ZoneInfo:
         return ZoneInfo(known[name.strip().lower()])
     except KeyError:
         raise BadInputError(
-            f"There is no time zone {name[:80]!r}.{near_match(name, known)} Give an IANA name, such as Europe/Paris."
+            f"There is no time zone {name[:80]!r}.{_zone_meant(name)} Give an IANA name, such as Europe/Paris."
         ) from None
+
+
+def _zone_meant(name: str) -> str:
+    """People often give the city alone."""
+    known = {each.rpartition("/")[2]: zone for each, zone in sorted(_zones().items(), reverse=True)} | _zones()
+    matches = difflib.get_close_matches(name.strip().lower().replace(" ", "_")[:200], known, n=1)
+    return f" Did you mean {known[matches[0]]}?" if matches else ""
 
 
 def _values(word: str, field: _Field) -> tuple[int, ...] | None:

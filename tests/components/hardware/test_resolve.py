@@ -80,7 +80,7 @@ def test_keys_choose_among_what_a_name_allows():
         ("gpu-a3-highgpu-8g-12", {}, "gpu-a3-highgpu-8g-8, gpu-a3-highgpu-8g-16"),
         ("t4-3", {}, "t4-1, t4-2, t4-4"),
         ("a3-hihgpu-8g", {}, "Did you mean a3-highgpu-8g"),
-        ("v4-16", {"hosts": 4}, "has 2. Remove it, name v4-32"),
+        ("v4-16", {"hosts": 4}, "has 2. Set hardware.hosts=null, name v4-32"),
         ("v4-16", {"devices_per_host": 2}, "all of its 4"),
         ("v4-8", {"slices": 2}, "only slices of several hosts"),
         ("v4-16", {"topology": "2x2x4"}, "has 16 chips, but v4-16 has 8"),

@@ -125,3 +125,11 @@ def test_a_time_that_the_clocks_jump_over_is_skipped_and_foreseen():
 def test_an_unknown_time_zone_is_refused(zone):
     with pytest.raises(BadInputError, match="IANA name"):
         parse_timing("0 2 * * *", zone)
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"), [("Tokyo", "Asia/Tokyo"), ("new york", "America/New_York"), ("Europe/Pariss", "Europe/Paris")]
+)
+def test_a_time_zone_is_suggested_as_it_is_spelt(written, meant):
+    with pytest.raises(BadInputError, match=f"Did you mean {meant}"):
+        parse_timing("0 2 * * *", written)
