@@ -10,6 +10,8 @@ from pathlib import Path
 from components.store.blobs import StoreError, inside
 
 _PARTIAL = ".partial-"
+_DEFAULT_NAME = ".meshmark"
+_GITIGNORE = ".gitignore"
 
 
 class Folder:
@@ -38,7 +40,8 @@ class Folder:
 
     def children(self, folder: str) -> list[str]:
         with self._explained("list", folder), suppress(FileNotFoundError, NotADirectoryError):
-            return sorted(path.name for path in self._path(folder).iterdir() if not path.name.startswith(_PARTIAL))
+            paths = (path for path in self._path(folder).iterdir() if path != self._root / _GITIGNORE)
+            return sorted(path.name for path in paths if not path.name.startswith(_PARTIAL))
         return []
 
     def remove(self, name: str) -> None:
@@ -56,6 +59,10 @@ class Folder:
     def _staged(self, name: str, data: bytes) -> Iterator[Path]:
         """A complete copy beside its destination, so that a crash or a full disk leaves no half-written object."""
         folder = self._path(name).parent
+        # Nobody chose the default store, so it stays out of git. One that the user named may be meant for it.
+        if self._root.name == _DEFAULT_NAME and not self._root.exists():
+            self._root.mkdir(parents=True, exist_ok=True)
+            (self._root / _GITIGNORE).write_bytes(b"*\n")
         folder.mkdir(parents=True, exist_ok=True)
         staged = folder / f"{_PARTIAL}{os.urandom(8).hex()}"
         try:

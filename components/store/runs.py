@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -21,6 +22,7 @@ S = TypeVar("S", bound=Stored)
 ALERT_PROBLEM = "alert-problem.txt"
 
 _RUN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}")
+_SHORTEST_END = 4  # A shorter word would fit the random end of some id by chance.
 
 
 class Opening(Stored):
@@ -64,19 +66,35 @@ class Run:
         return cls(open_blobs(root or "/"), run_id)
 
     @classmethod
-    def find(cls, blobs: Blobs, text: str) -> "Run":
-        """The run with this id or this start of an id, or the newest one for `latest`."""
-        if cls(blobs, text).exists():
+    def find(cls, blobs: Blobs, text: str, by_name: Callable[[], "Run | None"] = lambda: None) -> "Run":
+        """The first that fits: a whole id, `latest`, the start of one id, what `by_name` finds, the end of one id."""
+        if _RUN_ID.fullmatch(text) and cls(blobs, text).exists():
             return cls(blobs, text)
         ids = [run_id for run_id in blobs.children("runs") if _RUN_ID.fullmatch(run_id)]
-        matches = [cls(blobs, run_id) for run_id in ids if text == "latest" or run_id.startswith(text)]
-        matches = [run for run in matches if run.exists()]
-        if len(matches) == 1 or (matches and text == "latest"):
-            return max(matches, key=lambda run: run.opening.at)
+
+        def fitting(fits: Callable[[str], bool]) -> list["Run"]:
+            return [run for run_id in ids if text and fits(run_id) and (run := cls(blobs, run_id)).exists()]
+
+        starts = fitting(lambda run_id: text == "latest" or run_id.startswith(text))
+        if len(starts) == 1 or (starts and text == "latest"):
+            return max(starts, key=lambda run: run.opening.at)
+        if named := by_name():
+            return named
+        matches = starts or fitting(lambda run_id: len(text) >= _SHORTEST_END and run_id.endswith(text))
+        if len(matches) == 1:
+            return matches[0]
         if matches:
-            raise BadInputError(f"{len(matches)} runs start with {text}, such as {matches[-1].id}. Give more.")
+            part = "start" if starts else "end"
+            raise BadInputError(f"{len(matches)} runs {part} with {text}, such as {matches[-1].id}. Give more.")
+        if not _RUN_ID.fullmatch(text):
+            raise BadInputError(
+                f"No benchmark named {text!r} has a run in {blobs.uri()}, and that is not allowed as a run id. "
+                "`meshmark history` lists runs."
+            )
         raise BadInputError(
-            f"There is no run {text} in {blobs.uri()}.{near_match(text, ids[-1000:])} --results names a store."
+            f"There is no run {text} in {blobs.uri()}.{near_match(text, ids[-1000:])} Give an id, its "
+            f"start, its last {_SHORTEST_END} characters or more, or a benchmark's name. `meshmark history` lists "
+            "runs, and --results names another store."
         )
 
     @classmethod

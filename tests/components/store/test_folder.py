@@ -77,3 +77,14 @@ def test_a_location_that_cannot_be_a_store_is_refused(location, message):
     with pytest.raises(BadInputError, match=message) as refusal:
         load_spec("hello", [f"results={location}"])
     assert "hunter2" not in str(refusal.value)
+
+
+def test_only_a_new_default_store_is_kept_out_of_git(tmp_path):
+    (tmp_path / "old/.meshmark").mkdir(parents=True)
+    for location in (".meshmark", "named", "old/.meshmark"):
+        open_blobs(location).write("runs/a", b"")
+        assert open_blobs(location).children("") == ["runs"]
+
+    assert {path: path.read_text() for path in tmp_path.rglob(".gitignore")} == {
+        tmp_path / ".meshmark/.gitignore": "*\n"
+    }
