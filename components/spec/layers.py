@@ -59,7 +59,8 @@ def merge(lower: Any, upper: Any, annotation: Any = Spec) -> Any:
     merged = dict(lower) if isinstance(lower, dict) else {}
     for key, value in upper.items():
         below = schema.child(annotation, key)
-        if is_null(value) and below is not None and schema.sections(annotation):
+        # A misspelt key can be removed too. With nothing to remove, it stays to be reported.
+        if is_null(value) and (below is not None or key in merged) and schema.sections(annotation):
             merged.pop(key, None)
         else:
             merged[key] = merge(merged.get(key), value, below)

@@ -19,6 +19,7 @@ from components.store.blobs import StoreError, absolute, is_remote, open_blobs
 from components.text import decode_text, near_match
 
 SITE_FILE = "meshmark.yaml"
+SPEC_SUFFIXES = (".yaml", ".yml", ".json")
 _PRESETS = Path(__file__).parent / "presets"
 
 
@@ -31,26 +32,34 @@ def read_site() -> str:
     return read_text(SITE_FILE) if Path(SITE_FILE).is_file() else ""
 
 
+def site_layer(site: str | None = None) -> dict[str, Any]:
+    """The site file's keys, unchecked. `site` is its text, by default read from where we are."""
+    return _mapping(read_site() if site is None else site, SITE_FILE)
+
+
 def site_results(site: str | None = None, overrides: Sequence[str] = ()) -> str:
     """The store that the site file and overrides name, for when there is no spec to ask."""
-    layers = [_mapping(read_site() if site is None else site, SITE_FILE), *map(parse_override, overrides)]
+    layers = [site_layer(site), *map(parse_override, overrides)]
     return _validated({key: value for key, value in combine(layers).items() if key == "results"}, SITE_FILE).results
 
 
-def load_spec(spec: str, overrides: Sequence[str] = (), site: str | None = None) -> Spec:
-    """`spec` is a preset, a file, a URI or text. `site` is the site file's text, by default read from where we are."""
+def load_spec(spec: str, overrides: Sequence[str] = (), site: str | None = None, *, called: str = "") -> Spec:
+    """`spec` is a preset, a file, a URI or text. `site` is the site file's text, by default read from where we are.
+
+    `called` is what to call all the layers together, if they are not valid.
+    """
     source, text, name = find_spec(spec)
-    site_layer, own_layer = _mapping(read_site() if site is None else site, SITE_FILE), _mapping(text, source)
+    site_keys, own_layer = site_layer(site), _mapping(text, source)
     if not own_layer:
         raise BadInputError(f"{source} is empty. `meshmark presets hello` prints a spec to start from.")
-    data = combine([{"name": name} if name else {}, site_layer, own_layer, *map(parse_override, overrides)])
+    data = combine([{"name": name} if name else {}, site_keys, own_layer, *map(parse_override, overrides)])
     if isinstance(chosen := data.get("name"), str):
         data["name"] = _composed(chosen)
     if isinstance(data.get("env_file"), str) and isinstance(data.get("env", {}), dict):
         env_file = data.pop("env_file")
         data["env"] = parse_env_file(read_text(env_file), env_file) | data.get("env", {})
-    additions = [label for label, layer in ((SITE_FILE, site_layer), ("its overrides", overrides)) if layer]
-    loaded = _validated(data, f"{source}, with {' and '.join(additions)}," if additions else source)
+    additions = [label for label, layer in ((SITE_FILE, site_keys), ("its overrides", overrides)) if layer]
+    loaded = _validated(data, called or (f"{source}, with {' and '.join(additions)}," if additions else source))
     return loaded.model_copy(update={"results": absolute(loaded.results)})
 
 
@@ -67,9 +76,15 @@ def find_spec(spec: str) -> tuple[str, str, str | None]:
         return "The text given", spec, None
     if "=" in word:
         raise BadInputError(f"Name a spec before the override {word!r}, as in `meshmark run hello {word}`.")
-    raise BadInputError(
-        f"There is no file or preset {word!r}.{near_match(word, presets())} The presets are {', '.join(presets())}."
-    )
+    hint = _file_meant(word) or near_match(word, presets())
+    raise BadInputError(f"There is no file or preset {word!r}.{hint} The presets are {', '.join(presets())}.")
+
+
+def _file_meant(word: str) -> str:
+    """A sentence that suggests the same name with another ending, or nothing."""
+    stem = word.rpartition(".")[0] if word.endswith(SPEC_SUFFIXES) else word
+    files = (stem + suffix for suffix in SPEC_SUFFIXES)
+    return next((f" Did you mean {file}?" for file in files if os.path.isfile(file)), "")  # noqa: PTH113
 
 
 def read_text(location: str) -> str:

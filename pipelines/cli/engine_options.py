@@ -4,7 +4,14 @@ from typing import Annotated
 
 import typer
 
-RemoteEngineOption = Annotated[str, typer.Option("--engine", metavar="vertex|kfp", help="Where the pipeline runs.")]
+from pipelines.cli import completion
+
+RemoteEngineOption = Annotated[
+    str,
+    typer.Option(
+        "--engine", metavar="vertex|kfp", help="Where the pipeline runs.", autocompletion=completion.remote_engines
+    ),
+]
 EndpointOption = Annotated[
     str | None, typer.Option("--endpoint", metavar="URL", help="The address of KFP. By default engine.endpoint.")
 ]

@@ -1,6 +1,7 @@
 """Changing meshmark.yaml, and keeping whatever else it holds."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ from components.spec.document import Unquoted, parse_document
 from components.spec.layers import combine, parse_override
 from components.spec.load import SITE_FILE, load_spec, read_site
 
+BACKUP = f"{SITE_FILE}.bak"
+_EDITOR_LINE = re.compile(r"^# *yaml-language-server:.*\n", re.MULTILINE)
 _HEADER = "# This site's settings, which lie under every spec. `meshmark site KEY=VALUE` changes them.\n"
 
 
@@ -34,9 +37,16 @@ def site_with(words: Sequence[str]) -> str:
     after = combine([before, *map(parse_override, words)])
     if after == before:
         return text
-    text = _HEADER + yaml.dump(after, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1000)
-    load_spec("{format: 1}", site=text)
+    kept = "".join(_EDITOR_LINE.findall(text))
+    text = kept + _HEADER + yaml.dump(after, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1000)
+    load_spec("{format: 1}", site=text, called=f"{SITE_FILE}, with these changes,")
     return text
+
+
+def has_comments(text: str) -> bool:
+    """Whether it has any that `site_with` would drop. A # inside a key or a value is none."""
+    rest = _EDITOR_LINE.sub("", text).replace(_HEADER, "", 1)
+    return rest.count("#") != json.dumps(parse_document(text, SITE_FILE)).count("#")
 
 
 def write_site(text: str) -> bool:
@@ -45,8 +55,8 @@ def write_site(text: str) -> bool:
     if text == before:
         return False
     try:
-        if "#" in before.removeprefix(_HEADER):
-            Path(f"{SITE_FILE}.bak").write_bytes(path.read_bytes())
+        if has_comments(before):
+            Path(BACKUP).write_bytes(path.read_bytes())
         staged = path.with_name(f".{path.name}.new")
         staged.write_text(text, encoding="utf-8")
         staged.replace(path)

@@ -12,6 +12,7 @@ from urllib.parse import quote
 import typer
 
 from components.errors import BadInputError
+from pipelines.cli import completion
 from pipelines.cli.common import JsonOption, ResultsOption, open_results, print_json
 from pipelines.cli.tables import print_table, warn
 
@@ -24,7 +25,12 @@ _PANEL = "Read results"
 _TABLE_RUNS = 20
 
 NameArgument = Annotated[
-    str | None, typer.Argument(metavar="[NAME]", help="A benchmark, with the points of its sweeps. By default, all.")
+    str | None,
+    typer.Argument(
+        metavar="[NAME]",
+        help="A benchmark, with the points of its sweeps. By default, all.",
+        autocompletion=completion.benchmarks,
+    ),
 ]
 
 

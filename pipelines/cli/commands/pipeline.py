@@ -1,13 +1,16 @@
 """Commands that take a spec: run, plan, check, compile and presets."""
 
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from components.errors import BadInputError
-from pipelines.cli.common import DryRunOption, JsonOption, OverridesArgument, SpecArgument, console, print_json
+from pipelines.cli import completion
+from pipelines.cli.common import JsonOption, OverridesArgument, SpecArgument, console, print_json
 from pipelines.cli.engine_options import EndpointOption, with_endpoint
+from pipelines.cli.site_notes import with_store_origin
 from pipelines.cli.tables import warn
 from pipelines.compile import DEFAULT_SPEC, DEFAULT_STEPS_IMAGE, compile_pipeline, missing_from_site
 
@@ -23,12 +26,17 @@ _EXAMPLE_RUN_ID = "run-id"
 def run(
     spec: SpecArgument,
     overrides: OverridesArgument = None,
-    engine: Annotated[str, typer.Option(metavar="local|vertex|kfp", help="Where the pipeline runs.")] = "local",
+    engine: Annotated[
+        str,
+        typer.Option(metavar="local|vertex|kfp", help="Where the pipeline runs.", autocompletion=completion.engines),
+    ] = "local",
     endpoint: EndpointOption = None,
     detach: Annotated[bool, typer.Option("--detach", help="On a remote engine: submit, and return at once.")] = False,
     run_id: Annotated[str | None, typer.Option(help="The run's name in the store. By default, a new one.")] = None,
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show the engine's and the hosts' output.")] = False,
-    dry_run: DryRunOption = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Needs --engine vertex or kfp: print the request, and send nothing.")
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Run the compiled pipeline and follow it. The exit code gives the outcome."""
@@ -114,8 +122,17 @@ def plan(
 
     warnings = [*planned.pop("warnings", []), *planned["image"].pop("warnings", [])]
     print(yaml.safe_dump(planned, sort_keys=False, allow_unicode=True, width=120), end="")
+    if memory := planned.get("memory"):
+        print(_memory_in_words(memory), file=sys.stderr)
     for warning in warnings:
         warn(warning)
+
+
+def _memory_in_words(memory: dict[str, Any]) -> str:
+    needed, room = memory["estimate_bytes"], memory.get("device_bytes")
+    size = f"{needed / 2**30:,.1f} GiB" if needed >= 2**30 else f"{needed / 2**20:,.1f} MiB"
+    share = f", which is {needed / room:.0%} of its {room / 2**30:,.0f} GiB" if room else ""
+    return f"Memory: a step needs about {size} on each device{share}."
 
 
 @commands.command(rich_help_panel=_PANEL)
@@ -135,7 +152,9 @@ def check(spec: SpecArgument, overrides: OverridesArgument = None, as_json: Json
         out = console()
         for finding in findings:
             style = {"ok": None, "never": "red"}.get(finding.level, "yellow")
-            out.print(f"{finding.level:<8} {finding.subject}: {finding.message}", style=style, soft_wrap=True)
+            store_failed = (finding.subject, finding.level) == ("results", "never")
+            message = with_store_origin(finding.message, resolved.results) if store_failed else finding.message
+            out.print(f"{finding.level:<8} {finding.subject}: {message}", style=style, soft_wrap=True)
             if finding.fix:
                 out.print(f"{'':<8} Fix: {finding.fix}", soft_wrap=True)
         out.print("Ready." if ready else "Not ready.", style="bold")
@@ -174,7 +193,10 @@ def compile_command(
 
 @commands.command("presets", rich_help_panel=_PANEL)
 def list_presets(
-    name: Annotated[str | None, typer.Argument(help="Print this preset, as a spec to start from.")] = None,
+    name: Annotated[
+        str | None,
+        typer.Argument(help="Print this preset, as a spec to start from.", autocompletion=completion.preset_names),
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """List the built-in specs, or print one."""
@@ -203,6 +225,6 @@ def list_presets(
 @commands.command(rich_help_panel=_PANEL)
 def schema() -> None:
     """Print the spec's JSON Schema, for editors."""
-    from components.spec.model import Spec
+    from components.spec.editor_schema import editor_schema
 
-    print_json(Spec.model_json_schema())
+    print_json(editor_schema())

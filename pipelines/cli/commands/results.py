@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from components.errors import BadInputError
-from pipelines.cli.common import JsonOption, ResultsOption, RunArgument, open_results, print_json
+from pipelines.cli import completion
+from pipelines.cli.common import RUN_HELP, JsonOption, ResultsOption, RunArgument, find_run, open_results, print_json
 from pipelines.cli.tables import print_table
 
 if TYPE_CHECKING:
@@ -48,8 +49,8 @@ def show(
 
 @commands.command(rich_help_panel=_PANEL)
 def compare(
-    a: Annotated[str, typer.Argument(metavar="A", help="The run to compare with.")],
-    b: Annotated[str, typer.Argument(metavar="B", help="A run id, the start of one, or `latest`.")],
+    a: Annotated[str, typer.Argument(metavar="A", help="The run to compare with.", autocompletion=completion.runs)],
+    b: Annotated[str, typer.Argument(metavar="B", help=RUN_HELP, autocompletion=completion.runs)],
     results: ResultsOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -108,9 +109,7 @@ def accept(
 
 
 def _result(blobs: "Blobs", text: str) -> "Result":
-    from components.store.runs import Run
-
-    run = Run.find(blobs, text)
+    run = find_run(blobs, text)
     if (result := run.result()) is None:
         raise BadInputError(
             f"Run {run.id} has no result yet. `meshmark logs {run.id}` shows how far it is, "

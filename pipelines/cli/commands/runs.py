@@ -7,7 +7,16 @@ import typer
 
 from components.errors import BadInputError, MeshmarkError, UnavailableError
 from components.outcome import Outcome
-from pipelines.cli.common import DryRunOption, JsonOption, ResultsOption, RunArgument, open_results, print_json
+from pipelines.cli.common import (
+    DryRunOption,
+    JsonOption,
+    ResultsOption,
+    RunArgument,
+    find_run,
+    open_results,
+    print_json,
+)
+from pipelines.cli.pipes import reader_has_left
 
 commands = typer.Typer()
 _PANEL = "Look after runs"
@@ -22,12 +31,11 @@ def logs(
     as_json: JsonOption = False,
 ) -> None:
     """Print the hosts' stored logs, also after the gang is gone."""
-    from components.store.runs import Run
     from components.supervision.attempts import started_attempts
     from components.supervision.logs import stored_lines
     from components.text import printable
 
-    found = Run.find(open_results(results), run)
+    found = find_run(open_results(results), run)
     attempts = [each for each, _ in started_attempts(found)]
     hosts = range(found.spec.machines.total_hosts)
     for flag, value, count in (("--host", host, len(hosts)), ("--attempt", attempt, len(attempts))):
@@ -45,6 +53,8 @@ def logs(
     for a, h, line in lines:
         labels = [f"attempt {a}"] * (attempt is None and len(attempts) > 1) + [f"host {h}"] * (host is None)
         print(f"[{', '.join(labels)}] {printable(line.text)}" if labels else printable(line.text))
+        if reader_has_left():
+            return
 
 
 @commands.command(rich_help_panel=_PANEL)
@@ -52,10 +62,9 @@ def cancel(
     run: RunArgument, results: ResultsOption = None, dry_run: DryRunOption = False, as_json: JsonOption = False
 ) -> None:
     """Stop every host of a run and its pipeline, and store the outcome `cancelled`."""
-    from components.store.runs import Run
     from pipelines.engines.stopping import stop_run
 
-    found = Run.find(open_results(results), run)
+    found = find_run(open_results(results), run)
     result = found.result()
     if result is not None and found.is_closed():
         message = f"Run {found.id} had ended already: {result.outcome}."

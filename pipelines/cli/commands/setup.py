@@ -6,8 +6,10 @@ from typing import Annotated
 import typer
 
 from components.errors import BadInputError, UnavailableError
+from pipelines.cli import completion
 from pipelines.cli.common import DryRunOption, JsonOption, OverridesArgument, SpecArgument, print_json
 from pipelines.cli.engine_options import EndpointOption, with_endpoint
+from pipelines.cli.site_notes import new_defaults
 from pipelines.cli.tables import warn
 
 commands = typer.Typer()
@@ -19,7 +21,12 @@ def setup(
     spec: SpecArgument,
     overrides: OverridesArgument = None,
     engine: Annotated[
-        str | None, typer.Option(metavar="vertex|kfp|local", help="By default vertex with a project, and else kfp.")
+        str | None,
+        typer.Option(
+            metavar="vertex|kfp|local",
+            help="By default vertex with a project, and else kfp.",
+            autocompletion=completion.engines,
+        ),
     ] = None,
     apply: Annotated[bool, typer.Option("--apply", help="Run the script instead of printing it.")] = False,
     teardown: Annotated[bool, typer.Option("--teardown", help="The script that removes what setup made.")] = False,
@@ -36,7 +43,7 @@ def setup(
     from pipelines.cli.execute import checked_engine
     from pipelines.setup.layout import Choices, lay_out, left_to_the_user
     from pipelines.setup.script import setup_script, teardown_script
-    from pipelines.setup.site_file import site_with, write_site
+    from pipelines.setup.site_file import site_with
 
     choices = Choices(
         engine=engine and checked_engine(engine),
@@ -50,8 +57,8 @@ def setup(
     warnings = [] if teardown else list(left_to_the_user(layout))
     for warning in warnings:
         warn(warning)
-    if not (teardown or dry_run) and write_site(site):
-        print(f"Wrote {SITE_FILE}", file=sys.stderr)
+    if not (teardown or dry_run) and _write_site(site):
+        print(f"Wrote {SITE_FILE}. {new_defaults(layout.site_words)}", file=sys.stderr)
     if applied := apply and not dry_run:
         _run(script)
     if as_json:
@@ -62,6 +69,16 @@ def setup(
         print("Nothing was created or removed. Read the script, then run it, or add --apply.", file=sys.stderr)
     else:
         print("Removed." if teardown else f"Ready. Next: meshmark run SPEC --engine {layout.engine}")
+
+
+def _write_site(text: str) -> bool:
+    from components.spec.load import SITE_FILE, read_site
+    from pipelines.setup.site_file import BACKUP, has_comments, write_site
+
+    had_comments = has_comments(read_site())
+    if (changed := write_site(text)) and had_comments:
+        warn(f"The comments in {SITE_FILE} were not kept. The file as it was is now {BACKUP}.")
+    return changed
 
 
 def _run(script: str) -> None:
@@ -90,10 +107,10 @@ def site(changes: OverridesArgument = None, dry_run: DryRunOption = False, as_js
     """Change keys of the site file, meshmark.yaml, or print it. KEY=null removes a key."""
     from components.spec.document import parse_document, with_json_types
     from components.spec.load import SITE_FILE
-    from pipelines.setup.site_file import site_with, write_site
+    from pipelines.setup.site_file import site_with
 
     text = site_with(changes or ())
-    changed = bool(changes) and not dry_run and write_site(text)
+    changed = bool(changes) and not dry_run and _write_site(text)
     if as_json:
         print_json(with_json_types(parse_document(text, SITE_FILE) or {}))
     elif changes and not dry_run:

@@ -8,7 +8,9 @@ import typer
 from components.errors import BadInputError, MeshmarkError
 from components.outcome import Outcome
 from components.text import printable
+from pipelines.cli import completion
 from pipelines.cli.common import DryRunOption, JsonOption, SpecArgument, console, print_json
+from pipelines.cli.site_notes import with_store_origin
 from pipelines.cli.tables import print_table, warn
 
 if TYPE_CHECKING:
@@ -23,10 +25,16 @@ _FIGURES = ("hosts", "devices", "batch_per_device", "step_time_s", "tokens_per_s
 def sweep(
     spec: SpecArgument,
     overrides: Annotated[
-        list[str], typer.Argument(metavar="KEY=VALUE[,VALUE]...", help="Such as hardware.hosts=1,32,64.")
+        list[str],
+        typer.Argument(
+            metavar="KEY=VALUE[,VALUE]...", help="Such as hardware.hosts=1,32,64.", autocompletion=completion.spec_keys
+        ),
     ],
     paired: Annotated[bool, typer.Option("--zip", help="Pair the keys' values instead of combining them.")] = False,
-    engine: Annotated[str, typer.Option(help="Where the pipelines run.")] = "local",
+    engine: Annotated[
+        str,
+        typer.Option(metavar="local|vertex|kfp", help="Where the pipelines run.", autocompletion=completion.engines),
+    ] = "local",
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show the engine's and the hosts' output.")] = False,
     dry_run: DryRunOption = False,
     as_json: JsonOption = False,
@@ -108,7 +116,7 @@ def _store_report(points: list["SweepPoint"]) -> str | None:
         blobs = open_blobs(points[0].spec.results)
         return store_dashboard(blobs, benchmark_names(blobs, name), name, warn)
     except MeshmarkError as error:  # The figures are still worth printing.
-        warn(f"No report was written. {error}")
+        warn(f"No report was written. {with_store_origin(str(error))}")
         return None
 
 
