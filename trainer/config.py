@@ -9,6 +9,7 @@ VARIABLE = "MESHMARK_TRAINER"
 FORMAT = 1
 FLOP_RULE = "6 x matmul parameters + 6 x layers x sequence x heads x head size, a token (causal; remat not counted)"
 XLA_QUERY_BLOCK = 512  # XLA attention takes a longer sequence in blocks of at least this many queries.
+CHECKPOINT_ADVICE = "Set workload.checkpoint_dir to a gs:// URI, or to a folder that all hosts share."
 
 Platform = Literal["cpu", "gpu", "tpu"]
 Attention = Literal["xla", "cudnn", "splash"]

@@ -35,6 +35,8 @@ def join(config: Config, reporter: Reporter) -> None:
         reporter.say("The compilation cache is not used: it can deadlock several CPU hosts.")
     elif config.compilation_cache:
         jax.config.update("jax_compilation_cache_dir", os.path.expanduser(config.compilation_cache))  # noqa: PTH111
+        if "://" in config.compilation_cache:  # The GPU plugin would keep its own caches there, and knows no buckets.
+            jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
     if hosts > 1:
         _connect(config, reporter, hosts)
     _check_devices(config, hosts)

@@ -10,7 +10,7 @@ from components.workloads.base import Expectations, Program
 from components.workloads.fit import describe_memory, judge_fit
 from components.workloads.layout import fastest_dtype, resolve_training
 from components.workloads.memory import estimate_memory
-from trainer.config import FLOP_RULE, VARIABLE, Config, Drill, Probing, TrainerError, Training
+from trainer.config import CHECKPOINT_ADVICE, FLOP_RULE, VARIABLE, Config, Drill, Probing, TrainerError, Training
 from trainer.records import Record, decode
 
 if TYPE_CHECKING:
@@ -117,16 +117,19 @@ class Builtin:
             message = f"{section.steps} steps leave fewer than 3 after warm-up, too few for a step time."
             yield Finding(Level.WARNING, "steps", message, f"Set workload.steps={section.warmup_steps + 3} or more.")
         folder = section.checkpoint_dir or self._spec.results
-        fix = "Set workload.checkpoint_dir to a gs:// URI, or to a folder that all hosts share."
         if section.checkpoint_every or section.keep_checkpoints or section.checkpoint_dir:
             if "://" in folder and not folder.startswith(("gs://", "file://")):
-                yield Finding(Level.NEVER, "checkpoints", f"Checkpoints cannot be written to {folder}.", fix)
+                yield Finding(
+                    Level.NEVER, "checkpoints", f"Checkpoints cannot be written to {folder}.", CHECKPOINT_ADVICE
+                )
             elif not (self._is_local or section.checkpoint_dir or folder.startswith("gs://")):
-                yield Finding(Level.WARNING, "checkpoints", f"The hosts may not see {folder}.", fix)
+                yield Finding(Level.WARNING, "checkpoints", f"The hosts may not see {folder}.", CHECKPOINT_ADVICE)
 
     def _check_data(self) -> Iterator[Finding]:
         """Other targets' hosts have their own files and credentials, so there only the hosts can tell."""
-        if self.training is None or not self._is_local or self.training.data in (("synthetic",), ("pydoc",)):
+        if self.training is None or not self._is_local or self.training.data == ("synthetic",):
+            return
+        if self.training.data == ("pydoc",) and not self.training.tokenizer:
             return
         from trainer.data.corpus import Files, Split
 

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 
 from trainer import gang
-from trainer.config import TrainerError, Training
+from trainer.config import CHECKPOINT_ADVICE, TrainerError, Training
 from trainer.data.files import bucket_path
 from trainer.llm.step import State
 
@@ -49,19 +49,17 @@ class Checkpoints:
     @functools.cached_property
     def obstacle(self) -> str:
         """Why nothing can be saved, if so. Given a folder that is not shared, Orbax would wait, or save a part."""
-        advice = "Set workload.checkpoint_dir to a gs:// URI, or to a folder that all hosts share."
         if self.folder.startswith("gs://"):
-            return ""
+            return gang.from_host_0(self._try_bucket)
         if not self.folder or "://" in self.folder:
-            return f"Orbax cannot write to {self.folder or 'nowhere'}. {advice}"
+            return f"Orbax cannot write to {self.folder or 'nowhere'}. {CHECKPOINT_ADVICE}"
         marker = Path(self.folder, gang.from_host_0(self._leave_marker))
-        seen = gang.from_all_hosts(str(_is_file(marker)))
-        if jax.process_index() == 0 and seen[0] == "True":
+        blind = gang.from_all_hosts("-" if _is_file(marker) else str(gang.host_number()))
+        if jax.process_index() == 0 and blind[0] == "-":
             marker.unlink()
-        if "False" not in seen:
+        if (host := next((each for each in blind if each != "-"), None)) is None:
             return ""
-        host = seen.index("False")
-        return f"host {host} cannot {'see' if host else 'write to'} {self.folder}. {advice}"
+        return f"host {host} cannot {'see' if blind[0] == '-' else 'write to'} {self.folder}. {CHECKPOINT_ADVICE}"
 
     def restore(self, like: State) -> tuple[State, Progress] | None:
         """The newest whole checkpoint, laid out for this mesh whatever mesh saved it."""
@@ -93,8 +91,8 @@ class Checkpoints:
     def _manager(self) -> Any:
         import orbax.checkpoint as ocp
 
-        options = ocp.CheckpointManagerOptions(max_to_keep=_KEPT, cleanup_tmp_directories=True)
-        return ocp.CheckpointManager(self.folder, options=options)
+        # Never cleanup_tmp_directories: in a bucket it deletes every subfolder that is not a whole checkpoint.
+        return ocp.CheckpointManager(self.folder, options=ocp.CheckpointManagerOptions(max_to_keep=_KEPT))
 
     def _read_progress(self, step: int) -> Progress:
         import orbax.checkpoint as ocp
@@ -121,6 +119,23 @@ class Checkpoints:
             return bool(self.folder) and any(entry.name.isdigit() for entry in Path(self.folder).iterdir())
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             return False
+        except Exception as error:  # A bucket's client has errors of its own.
+            if self._training.checkpoint_every or self._training.checkpoint_at_end:
+                raise TrainerError(f"Cannot look for checkpoints: {self._refusal(error)}") from None
+            return False  # A run that asks for none must not need the bucket.
+
+    def _try_bucket(self) -> str:
+        try:
+            filesystem, path = bucket_path(f"{self.folder}/.writable-{uuid.uuid4().hex}")
+            filesystem.pipe_file(path, b"")
+            filesystem.rm_file(path)
+        except Exception as error:
+            return self._refusal(error)
+        return ""
+
+    def _refusal(self, error: Exception) -> str:
+        said = " ".join(str(error).split())[:300].rstrip(".")
+        return f"{self.folder} answered: {said}. Give the hosts' account roles/storage.objectUser on the bucket."
 
     def _leave_marker(self) -> str:
         name = f".shared-{uuid.uuid4().hex}"
