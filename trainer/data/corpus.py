@@ -134,7 +134,7 @@ def _load_tokenizer(name: str, vocab: int) -> Callable[[str], Tokens]:
     try:
         from tokenizers import Tokenizer
     except ImportError:
-        raise TrainerError("workload.tokenizer needs the package tokenizers: pip install '.[tokenizers]'") from None
+        raise TrainerError("workload.tokenizer needs the package tokenizers: pip install tokenizers") from None
     try:
         if name.endswith(".json"):
             (file,) = find_files((name,))

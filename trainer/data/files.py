@@ -116,8 +116,11 @@ def _on_disk(pattern: str) -> Iterator[File]:
 def _in_bucket(uri: str) -> Iterator[File]:
     filesystem, path = bucket_path(uri)
     found = filesystem.glob(path, detail=True) if glob.has_magic(path) else filesystem.find(path, detail=True)
+    for name in [name for name, facts in found.items() if facts["type"] == "directory" and "**" not in path]:
+        found |= filesystem.find(name, detail=True)
+    named = set(path.split("/"))
     for name, facts in found.items():
-        if facts["type"] == "file" and not name.rpartition("/")[2].startswith("."):
+        if facts["type"] == "file" and not any(part[:1] == "." and part not in named for part in name.split("/")):
             yield File(f"{uri.partition('://')[0]}://{name}", facts["size"])
 
 
@@ -129,6 +132,11 @@ def sniff(file: File, vocab: int) -> Format:
         unit = 2 if vocab <= 1 << 16 else 4
         if file.size % unit:
             raise TrainerError(f"{file.location} is not a whole number of {8 * unit}-bit tokens.")
+        if unit == 2 and len(start) >= 256 and any(start) and not any(start[2::4] + start[3::4]):
+            raise TrainerError(
+                f"Every second token of {file.location} is 0, so it seems to hold 32-bit tokens. With a "
+                "workload.model.vocab of at most 65,536, a .bin holds 16-bit ones. Save it so, or as .npy."
+            )
         return Format(unit=unit, dtype=f"<u{unit}")
     for magic, kind in _PACKED.items():
         if start.startswith(magic):

@@ -64,7 +64,8 @@ def test_a_folder_a_glob_a_bucket_and_one_file_give_the_same_rows():
     for name, part in {"a.txt": data[:7], "b.txt": b"", "deep/c.txt": data[7:3000], "e.txt": data[3000:]}.items():
         Path("parts", name).write_bytes(part)
         bucket.pipe(f"/corpus/{name}", part)
-    for source in ("parts", "parts/**/*.txt", "memory://corpus", "memory://corpus/**/*.txt"):
+    bucket.pipe("/corpus/.git/config.txt", b"not data")
+    for source in ("parts", "parts/**/*.txt", "memory://corpus", "memory://corpus/*", "memory://corpus/**/*.txt"):
         np.testing.assert_array_equal(rows(corpus(source)), rows(corpus("whole.txt")), err_msg=source)
 
 
@@ -109,6 +110,7 @@ def test_a_small_corpus_trains_with_nothing_held_out():
         ("a.txt.gz", gzip.compress(TEXT.encode()), "is a gzip file"),
         ("a.bin", b"\0" * 101, "whole number of 16-bit tokens"),
         ("a.bin", b"\0\1" * 100, "holds token 256, but workload.model.vocab is 256"),
+        ("a.bin", np.arange(100, dtype="<u4").tobytes(), "seems to hold 32-bit tokens"),
         ("a.npy", TEXT.encode(), "not a NumPy array"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
