@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 # The estimate aims to be within a quarter of the compiler's figure, so beyond that there is no doubt.
 _DOUBTFUL, _HOPELESS = 0.9, 1.25
+_HOPELESS_ON_GPUS = 1.1  # JAX takes only nine tenths of a GPU's memory.
 
 
 def judge_fit(section: LlmWorkload, machines: Hardware) -> Finding | None:
@@ -33,7 +34,8 @@ def judge_fit(section: LlmWorkload, machines: Hardware) -> Finding | None:
     message = f"A step needs about {_gib(memory.total)} on each device, and {machines.name} has {_gib(room)}."
     if memory.total <= _DOUBTFUL * room:
         return Finding(Level.OK, "device memory", message)
-    hopeless = memory.total > _HOPELESS * room or memory.state > room
+    hopeless = memory.total > (_HOPELESS_ON_GPUS if machines.platform == "gpu" else _HOPELESS) * room
+    hopeless |= memory.state > room
     return Finding(Level.NEVER if hopeless else Level.WARNING, "device memory", message, _remedy(section, machines))
 
 
@@ -52,7 +54,8 @@ def _remedy(section: LlmWorkload, machines: Hardware) -> str:
             section, needed, changes[key] = changed, now, text
         if needed <= room:
             return f"Set {' '.join(changes.values())}, which needs about {_gib(needed)}."
-    return f"Use more devices in a slice, larger devices, or a smaller workload.model: at best it needs {_gib(needed)}."
+    best = f" Even with {' '.join(changes.values())} it needs {_gib(needed)}." if changes else ""
+    return f"Use more devices in a slice, larger devices, or a smaller workload.model.{best}"
 
 
 def _savings(section: LlmWorkload, machines: Hardware) -> Iterator[tuple[str, str, Any]]:

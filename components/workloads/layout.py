@@ -122,6 +122,8 @@ def _check_divisions(training: Training) -> None:
 def _check_choices(training: Training, machines: Hardware) -> None:
     if (needed := _KERNEL_PLATFORM.get(training.attention, machines.platform)) != machines.platform:
         raise ValueError(f"workload.attention {training.attention} needs a {needed.upper()}. Use auto or xla")
+    if training.attention == "cudnn" and not machines.has_bfloat16:
+        raise ValueError(f"workload.attention cudnn needs a newer GPU than {machines.name}. Use auto or xla")
     if training.attention != "auto" and (obstacle := training.kernel_obstacle(training.attention)):
         raise ValueError(f"workload.attention {training.attention} needs {obstacle}. Change that, or use auto")
     if "synthetic" in training.data and (len(training.data) > 1 or training.tokenizer):

@@ -79,6 +79,8 @@ def test_a_t4_gets_float16_and_is_refused_bfloat16():
     assert [config(on(name)).training.dtype for name in ("t4-1", "a2-highgpu-1g")] == ["float16", "bfloat16"]
     with pytest.raises(BadInputError, match="lacks"):
         on("t4-1", "workload.dtype=bfloat16")
+    with pytest.raises(BadInputError, match="needs a newer GPU"):
+        on("t4-1", "workload.attention=cudnn")
 
 
 def test_each_fault_that_ends_an_attempt_has_an_attempt_of_its_own():
