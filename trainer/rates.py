@@ -85,18 +85,20 @@ def host_matmul_metrics(dtype: str, seconds: float, delay_s: float = 0.0) -> dic
 def host_memory_metrics(seconds: float, delay_s: float = 0.0) -> dict[str, float]:
     """Each device reads and writes an array that is far larger than its caches."""
     devices = jax.local_devices()
-    size = (128 << 20) if devices[0].platform == "cpu" else (2 << 30)
+    # An accelerator makes one pass in about a millisecond, so a trial queues several and hides their dispatch.
+    size, passes = (128 << 20, 1) if devices[0].platform == "cpu" else (2 << 30, 16)
     sharding = NamedSharding(flat_mesh(devices), P(ALL))
     array = jax.jit(lambda: jnp.zeros((len(devices) * size // 4096, 1024), jnp.float32), out_shardings=sharding)()
     add_one = jax.jit(lambda x: x + 1, donate_argnums=0).lower(array).compile()
 
     def run() -> Any:
         nonlocal array
-        array = add_one(array)
+        for _ in range(passes):
+            array = add_one(array)
         return array
 
     gang.barrier()
-    return _usual_and_best("memory_gb_per_s", 2 * size / 1e9, trials_alone(run, seconds, delay_s))
+    return _usual_and_best("memory_gb_per_s", 2 * size * passes / 1e9, trials_alone(run, seconds, delay_s))
 
 
 def _usual_and_best(name: str, amount: float, times: list[float]) -> dict[str, float]:

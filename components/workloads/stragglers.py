@@ -40,14 +40,14 @@ def _late_hosts(series: Series) -> Iterator[tuple[int, str]]:
 
 
 def _slow_devices(hosts: Sequence[HostResult]) -> Iterator[tuple[int, str]]:
-    """Noise only slows a trial down, so a host is slow when even its best trial is below its peers' usual one."""
+    """Noise only slows a trial down, so a host is slow only if its best trial is slow as well as its usual one."""
     for name, (verb, unit) in reversed(_RATES.items()):
         usual, best = f"host_{name}", f"host_best_{name}"
         measured = [host for host in hosts if usual in host.metrics and best in host.metrics]
         if len(measured) < 2:
             continue
-        peers = median_high(host.metrics[usual] for host in measured)
+        peers, peers_best = (median_high(host.metrics[key] for host in measured) for key in (usual, best))
         for host in measured:
-            if host.metrics[best] < _SLOW_RATE * peers:
-                rate = host.metrics[usual]
+            rate = host.metrics[usual]
+            if rate < _SLOW_RATE * peers and host.metrics[best] < _SLOW_RATE * peers_best:
                 yield host.host, f"Host {host.host} {verb} at {rate:.3g} {unit}, where its peers reach {peers:.3g}."

@@ -142,7 +142,10 @@ class _Run:
             yield
         if step + 1 not in chosen:
             if self._host == 0:
-                jax.profiler.stop_trace()
+                try:
+                    jax.profiler.stop_trace()
+                except (OSError, RuntimeError) as error:  # The measurement is worth more than the profile.
+                    self._reporter.say(f"The profile could not be written to {folder}: {error}")
             gang.barrier()
 
     def _stop_for_preemption(self) -> None:
@@ -164,20 +167,20 @@ class _Run:
 
     def _finish(self) -> None:
         training, progress, summary = self._training, self._progress, self._reporter.summary
+        summary.metrics |= _peak_memory()
+        if not self._on_cpu:  # Before the chips have cooled: one that throttles slows every host's step alike.
+            with self._reporter.span(Phase.COMPILE):
+                summary.metrics |= host_matmul_metrics(training.dtype, _MATMUL_S)
         saves = training.checkpoint_at_end and not self._diverged
         if saves or training.checkpoint_every:
             with self._reporter.span(Phase.CHECKPOINT):
                 if saves:
                     self._checkpoints.save(self._state, progress)
                 self._checkpoints.wait()
-        summary.metrics |= _peak_memory()
         if training.held_out_batches and not self._diverged:
             self._measure_held_out_loss()
         del self._state
         self._measure_matmuls()
-        if not self._on_cpu:  # While the chips are still hot: one that throttles slows every host's step alike.
-            with self._reporter.span(Phase.COMPILE):
-                summary.metrics |= host_matmul_metrics(training.dtype, _MATMUL_S)
 
         measured = self._times[training.warmup_steps :]
         summary.last_step, summary.measured_steps = progress.step, len(measured)

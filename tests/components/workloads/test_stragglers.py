@@ -37,10 +37,10 @@ def test_only_a_lasting_delay_of_some_hosts_names_them(hosts, delay, named):
 def test_a_slow_device_is_named_but_not_a_noisy_one():
     hosts = [
         HostResult(host=host, metrics={"host_matmul_tflops": usual, "host_best_matmul_tflops": best})
-        for host, (usual, best) in enumerate([(600, 610), (400, 420), (300, 605), (590, 600)])
+        for host, (usual, best) in enumerate([(600, 680), (440, 500), (300, 675), (590, 670)])
     ]
     assert find_stragglers(Series(), hosts) == {
-        1: "Host 1 multiplies matrices at 400 TFLOP/s, where its peers reach 590."
+        1: "Host 1 multiplies matrices at 440 TFLOP/s, where its peers reach 590."
     }
 
 
