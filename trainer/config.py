@@ -17,6 +17,11 @@ Dtype = Literal["float32", "bfloat16", "float16"]
 Remat = Literal["none", "dots", "attention", "full"]
 
 
+def query_block(length: int) -> int:
+    """How many queries XLA attention takes at once."""
+    return max(XLA_QUERY_BLOCK, -(-length // 16))
+
+
 class TrainerError(Exception):
     """A problem whose message says it all, so that it is shown without a traceback."""
 
@@ -104,6 +109,12 @@ class Training:
     def tokens_per_pass(self) -> int:
         """How many tokens one device owns in one forward and backward pass."""
         return self.tokens_per_step // (self.accumulation * self.mesh.devices)
+
+    def attention_on(self, platform: Platform, *, is_ampere_or_later: bool) -> Attention:
+        if self.attention != "auto":
+            return self.attention
+        kernel: Attention = "splash" if platform == "tpu" else "cudnn" if is_ampere_or_later else "xla"
+        return "xla" if self.kernel_obstacle(kernel) else kernel
 
     def kernel_obstacle(self, attention: Attention) -> str | None:
         """What an attention kernel needs and this run lacks, if anything."""

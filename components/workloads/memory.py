@@ -6,7 +6,7 @@ The terms follow trainer/llm. The opt-in tests hold their sum against the TPU co
 from dataclasses import dataclass
 
 from components.hardware.resolve import Hardware
-from trainer.config import XLA_QUERY_BLOCK, Training
+from trainer.config import XLA_QUERY_BLOCK, Training, query_block
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,13 +55,8 @@ def estimate_memory(training: Training, machines: Hardware) -> Memory:
 
 def _score_bytes(training: Training, machines: Hardware) -> int:
     """Attention scores and their gradient, which only XLA's form ever holds."""
-    kernel = training.attention
-    if kernel == "auto":
-        kernel = "splash" if machines.platform == "tpu" else "cudnn"
-        if machines.platform == "cpu" or not machines.has_bfloat16 or training.kernel_obstacle(kernel):
-            kernel = "xla"
-    if kernel != "xla":
+    modern = machines.platform == "gpu" and machines.has_bfloat16
+    if training.attention_on(machines.platform, is_ampere_or_later=modern) != "xla":
         return 0
-    length = training.sequence_length
-    rows = min(length, max(XLA_QUERY_BLOCK, length // 16))
+    rows = min(training.sequence_length, query_block(training.sequence_length))
     return 8 * training.tokens_per_pass * training.model.heads * rows

@@ -6,7 +6,7 @@ import pytest
 
 from tests.trainer.hosts import QUICK_COMPILER
 
-jax.config.update("jax_num_cpu_devices", 4)
+jax.config.update("jax_num_cpu_devices", 8)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -33,7 +33,7 @@ BROKEN = {
 
 @pytest.mark.parametrize("name", BROKEN)
 def test_a_collective_that_gives_wrong_values_is_caught(name, monkeypatch):
-    mesh = flat_mesh(jax.devices())
+    mesh = flat_mesh(jax.devices()[:4])
     assert min(probe.measure_collective(name, 4000, mesh, seconds=0)) > 0
     monkeypatch.setitem(probe.COLLECTIVES, name, probe.COLLECTIVES[name]._replace(run=BROKEN[name]))
     with pytest.raises(TrainerError, match="wrong values"):

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax.ad_checkpoint import checkpoint_name
 
-from trainer.config import XLA_QUERY_BLOCK, Attention, Training
+from trainer.config import Attention, Training, query_block
 
 Kernel = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
 
@@ -20,14 +20,8 @@ CONTEXT = "context"  # What a remat policy saves in order not to run attention a
 
 
 def choose_attention(training: Training, device: Any) -> Attention:
-    if training.attention != "auto":
-        return training.attention
-    kernel: Attention = "xla"
-    if device.platform == "tpu":
-        kernel = "splash"
-    elif device.platform == "gpu" and float(device.compute_capability) >= 8:  # Ampere and later.
-        kernel = "cudnn"
-    return "xla" if training.kernel_obstacle(kernel) else kernel
+    modern = device.platform == "gpu" and float(device.compute_capability) >= 8
+    return training.attention_on(device.platform, is_ampere_or_later=modern)
 
 
 def xla_attention(queries: jax.Array, keys: jax.Array, values: jax.Array) -> jax.Array:
@@ -35,7 +29,7 @@ def xla_attention(queries: jax.Array, keys: jax.Array, values: jax.Array) -> jax
     batch, length, heads, size = queries.shape
     queries = queries.reshape(batch, length, keys.shape[2], -1, size).transpose(0, 2, 3, 1, 4)
     keys, values = keys.transpose(0, 2, 1, 3), values.transpose(0, 2, 1, 3)
-    block = max(XLA_QUERY_BLOCK, -(-length // 16))
+    block = query_block(length)
     attend = _attend_to_past if length <= block else jax.checkpoint(_attend_to_past)
     blocks = [
         attend(queries[:, :, :, end - block : end], keys[:, :, :end], values[:, :, :end])

@@ -17,7 +17,7 @@ from trainer.llm.step import Programs
 def lowered(platform, attention, remat):
     model, mesh = dataclasses.replace(MODEL, head_size=128), MeshShape(fsdp=2, tensor=2)
     training = small(model=model, mesh=mesh, sequence_length=128, dtype="bfloat16", remat=remat)
-    programs = Programs(training, make_mesh(mesh, jax.devices()), KERNELS[attention])
+    programs = Programs(training, make_mesh(mesh, jax.devices()[:4]), KERNELS[attention])
     traced = jax.jit(programs.loss_and_gradients).trace(programs.state.weights, programs.tokens, np.float32(1))
     return traced.lower(lowering_platforms=(platform,)).as_text()
 

@@ -59,6 +59,7 @@ def test_loss_and_gradient_match_an_independent_llama(one_device, name):
         {"mesh": MeshShape(data=2, fsdp=2), "accumulation": 2, "remat": "attention"},
         {"mesh": MeshShape(data=2, tensor=2), "remat": "full", "scan_layers": False},
         {"mesh": MeshShape(fsdp=2, tensor=2), "accumulation": 2, "loss_chunk": 5},
+        {"mesh": MeshShape(data=2, fsdp=2, tensor=2)},
         {"accumulation": 4, "loss_chunk": 7},
     ],
     ids=str,
