@@ -178,7 +178,7 @@ def test_a_credential_that_a_request_would_hold_is_warned_of(command):
 
     for start in (("run",), ("schedule", "create", "--cron=0 2 * * *")):
         command(*start, *words)
-        assert "engine.env.HTTPS_PROXY looks like a credential" in command.errors
+        assert "engine.env.HTTPS_PROXY seems to hold a credential" in command.errors
 
 
 def test_kfp_says_that_it_cannot_honour_a_time_zone(kfp, site, command):
