@@ -15,7 +15,7 @@ from components.spec.env_file import parse_env_file
 from components.spec.explain import explain
 from components.spec.layers import combine, parse_override
 from components.spec.model import Spec
-from components.store.blobs import StoreError, absolute, is_remote, open_blobs
+from components.store.blobs import StoreError, absolute, is_remote
 from components.text import decode_text, near_match
 
 SITE_FILE = "meshmark.yaml"
@@ -95,8 +95,10 @@ def read_text(location: str) -> str:
             with Path(location.removeprefix("file://")).expanduser().open("rb") as file:
                 data = file.read(most + 1)
         else:
+            from components.store.bucket import Bucket
+
             folder, _, name = location.rpartition("/")
-            if (found := open_blobs(folder).read(name)) is None:
+            if (found := Bucket(absolute(folder)).read_start(name, most + 1)) is None:
                 raise BadInputError(f"There is nothing at {location}. Check its spelling.")
             data = found
     except StoreError as error:

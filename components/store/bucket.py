@@ -46,6 +46,17 @@ class Bucket:
 
         return self._do("read", name, call)
 
+    def read_start(self, name: str, most: int) -> bytes | None:
+        """For an object that the user names, which may be of any size."""
+
+        def call(path: str) -> bytes | None:
+            with suppress(FileNotFoundError):
+                end = min(most, self._files.size(path))  # A range of an empty object is refused.
+                return bytes(self._files.cat_file(path, start=0, end=end)) if end else b""
+            return None
+
+        return self._do("read", name, call)
+
     def create(self, name: str, data: bytes) -> bool:
         writer = os.urandom(8).hex()
         signature = {"Metadata" if self._scheme == "s3" else "metadata": {_WRITER: writer}}

@@ -50,7 +50,7 @@ class File:
         try:
             if "://" in self.location:
                 filesystem, path = bucket_path(self.location)
-                data: bytes = filesystem.cat_file(path, start, end)
+                data: bytes = filesystem.cat_file(path, start=start, end=end)
             else:
                 with Path(self.location).open("rb", buffering=0) as file:
                     data = os.pread(file.fileno(), end - start, start)

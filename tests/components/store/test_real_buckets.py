@@ -14,6 +14,7 @@ from tests.cli import meshmark, meshmark_json
 from tests.standins.buckets import S3_KEY, seaweedfs
 from tests.standins.discovery import ApiError
 from tests.standins.storage import cloud_storage
+from trainer.data.files import find_files
 
 
 @pytest.fixture(scope="module")
@@ -49,6 +50,14 @@ def root(request):
     return request.getfixturevalue(request.param)
 
 
+def test_the_trainer_reads_any_part_of_its_data_from_s3(s3):
+    open_blobs(s3).write("corpus/a.txt", b"0123456789")
+
+    (file,) = find_files((f"{s3}/corpus",))
+
+    assert (file.size, file.read(2, 5), file.read(8, 99)) == (10, b"234", b"89")
+
+
 def test_objects_are_written_listed_and_removed(root):
     blobs, odd = open_blobs(root), "history/é @a=1,b=2+c/x~y"
     for name in ("runs/a/log", "runs/a/deep/log", "runs/ab/log", odd):
@@ -57,6 +66,7 @@ def test_objects_are_written_listed_and_removed(root):
     blobs.write("runs/ab/log", b"replaced")
 
     assert [blobs.read(name) for name in (odd, "open/a", "runs/ab/log", "no")] == [odd.encode(), b"", b"replaced", None]
+    assert [blobs.read_start(name, 4) for name in ("runs/ab/log", "open/a", "no")] == [b"repl", b"", None]
     assert [blobs.children(name) for name in ("runs", "runs/a", "no")] == [["a", "ab"], ["deep", "log"], []]
     for name in ("runs/a", "open/a", "no"):
         blobs.remove(name)
