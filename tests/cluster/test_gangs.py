@@ -179,7 +179,8 @@ def test_a_rotated_log_goes_on_with_no_line_twice(launch, namespace):
     after, _ = eventually(lambda: read_on(reopen(), gang, 0, cursor), lambda read: read[0])
     numbers += [int(line) for line in after if line.isdecimal()]
     assert numbers == sorted(set(numbers))
-    assert read_on(reopen(), gang, 0, early)[0][0].isdecimal()
+    served = kubectl("logs", pod_of(namespace, 0), "--namespace", namespace, "--limit-bytes=4000")
+    assert read_on(reopen(), gang, 0, early)[0][0] == served.partition("\n")[0]
 
 
 def test_a_queued_gang_waits_with_kueues_reason_and_readmission_is_no_failure(launch, namespace):

@@ -157,7 +157,7 @@ def test_the_verdict_agrees_with_the_scheduler(namespace, put, name):
     if level is Level.NOT_YET:
         kubectl(*state.passes, "--namespace", namespace)
         eventually(lambda: placed(target, gang))
-        assert [each.level for each in target.check(gang) if each.subject == "nodes"] == [Level.OK]
+        eventually(lambda: [each.level for each in target.check(gang) if each.subject == "nodes"] == [Level.OK])
 
 
 def test_every_problem_is_reported_at_once(namespace, put):

@@ -110,6 +110,15 @@ def test_a_pool_at_its_maximum_cannot_grow_and_one_without_drivers_is_named(gke,
     assert "gpu-driver-version=latest" in said
 
 
+@pytest.mark.parametrize(("effect", "level"), [("NoExecute", Level.OK), ("NoSchedule", Level.NOT_YET)])
+def test_a_taint_that_every_pod_tolerates_by_default_is_no_obstacle(server, effect, level):
+    write_kubeconfig(server, {})
+    node = gpu_node("a")
+    node["spec"]["taints"].append({"key": "node.kubernetes.io/not-ready", "effect": effect})
+    server.serve_list("/api/v1/nodes", [node])
+    assert verdict(*A100S, "hardware.hosts=1")[0] is level
+
+
 def test_without_the_gke_api_an_autoscaler_makes_a_shortage_a_warning(server):
     write_kubeconfig(server, {})
     assert verdict(*A100S)[0] is Level.NEVER
