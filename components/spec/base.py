@@ -1,6 +1,7 @@
 """The building blocks of the spec's sections."""
 
 import math
+import os
 import re
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
@@ -20,6 +21,8 @@ _UNIT_SECONDS = {
     "ms": 0.001,
 }
 _DURATION_PART = re.compile(rf"(?<![\d.])(\d*\.?\d+)\s*({'|'.join(_UNIT_SECONDS)})(?![a-z])\s*")
+# Only the editor's schema needs the keys' descriptions, and reading them from the source is a sixth of a step's start.
+_IN_A_STEP = "_KFP_RUNTIME" in os.environ
 _LONGEST_S = 366 * 86400
 
 
@@ -27,7 +30,7 @@ class Section(BaseModel):
     """A frozen group of keys. Values arrive as text and take their field's type, so YAML never guesses one."""
 
     model_config = ConfigDict(
-        frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True, use_attribute_docstrings=True
+        frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True, use_attribute_docstrings=not _IN_A_STEP
     )
 
     def check_against(self, spec: "Spec") -> None:

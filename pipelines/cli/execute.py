@@ -17,6 +17,7 @@ from components.store.result import Result
 from components.store.runs import ALERT_PROBLEM, Run
 from components.text import near_match
 from pipelines.engines.local import LocalPipeline
+from pipelines.engines.local_process import EngineProcess
 
 _ENGINES = ("local", "vertex", "kfp")
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -33,7 +34,15 @@ def checked_engine(engine: str) -> str:
     return engine
 
 
-def execute(spec: Spec, *, engine: str = "local", run_id: str | None = None, verbose: bool = False) -> Result:
+def execute(
+    spec: Spec,
+    *,
+    engine: str = "local",
+    run_id: str | None = None,
+    verbose: bool = False,
+    started: EngineProcess | None = None,
+) -> Result:
+    """`started` is the local engine, if the caller has started it already."""
     if checked_engine(engine) != "local":
         return _execute_remotely(spec, engine, run_id or new_run_id(), verbose)
     run = Run(open_blobs(spec.results), run_id or new_run_id())
@@ -41,7 +50,7 @@ def execute(spec: Spec, *, engine: str = "local", run_id: str | None = None, ver
         if run.exists():
             raise BadInputError(f"The run id {run.id} was used before. Leave --run-id out, or give a new one.")
         run.open(spec, Owner.this_process())
-        with LocalPipeline(run, verbose=verbose) as pipeline:
+        with LocalPipeline(run, verbose=verbose, started=started) as pipeline:
             from pipelines.cli.display import open_display  # Loaded while the engine starts.
 
             with open_display(run, plain=verbose) as display:

@@ -1,22 +1,18 @@
 """The local engine: the compiled pipeline on this machine, through kfp.local."""
 
 import json
-import os
-import signal
-import subprocess
 import sys
-import tempfile
 import threading
 from collections import deque
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import IO
 
 from components.steps.guard import FAILURE_MARK
 from components.steps.parameters import encode
 from components.store.blobs import StoreError, is_remote
-from components.store.owner import OWNER_VARIABLE
 from components.store.runs import Run
+from pipelines.engines.local_process import EngineProcess
 
 LOG = "pipeline.log"
 
@@ -24,36 +20,26 @@ LOG = "pipeline.log"
 class LocalPipeline:
     """A pipeline run that lasts no longer than its `with` block, or than this process."""
 
-    def __init__(self, run: Run, *, verbose: bool) -> None:
-        self._run, self._verbose = run, verbose
-        self._stack = ExitStack()
+    def __init__(self, run: Run, *, verbose: bool, started: EngineProcess | None = None) -> None:
+        self._run, self._verbose, self._started = run, verbose, started
         self._failures: deque[str] = deque(maxlen=1)
 
     def __enter__(self) -> "LocalPipeline":
         run = self._run
-        scratch = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="meshmark-", ignore_cleanup_errors=True))
-        self._log = Path(scratch, LOG) if is_remote(run.uri()) else Path(run.uri(LOG))
-        self._driver = subprocess.Popen(
-            [sys.executable, "-P", "-m", "pipelines.engines.local_driver", scratch],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            bufsize=0,
-            env={**os.environ, OWNER_VARIABLE: str(os.getpid()), "PYTHONUNBUFFERED": "1"},
-            start_new_session=True,
-        )
+        self._engine = self._started or EngineProcess()
+        self._driver = self._engine.process
+        self._log = Path(self._engine.scratch.name, LOG) if is_remote(run.uri()) else Path(run.uri(LOG))
         assert self._driver.stdin is not None
         parameters = {"spec": encode(run.uri("spec.json")), "overrides": "", "site": "", "run_id": encode(run.id)}
-        self._driver.stdin.write(json.dumps(parameters).encode() + b"\n")
+        with suppress(BrokenPipeError):  # If it has broken already, its output says why.
+            self._driver.stdin.write(json.dumps(parameters).encode() + b"\n")
         self._copier = threading.Thread(target=self._copy_output, args=(self._driver.stdout,), daemon=True)
         self._copier.start()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        with self._stack, self._driver:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._driver.pid, signal.SIGKILL)
-            self._driver.wait()
+        with closing(self._engine):
+            self._engine.kill()
             self._copier.join(timeout=5)
             if is_remote(self._run.uri()):
                 with suppress(StoreError, OSError):

@@ -5,6 +5,7 @@ line. It reads the pipeline's parameters as one line of JSON, and ends with all 
 """
 
 import gc
+import importlib
 import json
 import os
 import shlex
@@ -15,8 +16,6 @@ import threading
 import warnings
 from pathlib import Path
 
-from kfp import components, local
-
 from pipelines.compile import write_pipeline
 
 
@@ -25,12 +24,26 @@ def _end_with_parent() -> None:
     os.killpg(0, signal.SIGKILL)
 
 
+def _import_kfp_without_its_client() -> None:
+    """The client, with Kubernetes' behind it, takes longer to import than all the rest."""
+    os.environ["_KFP_RUNTIME"] = "true"
+    importlib.import_module("kfp")
+    del os.environ["_KFP_RUNTIME"]
+
+
 def main(folder: Path) -> None:
+    gc.disable()
+    _import_kfp_without_its_client()
+    from kfp import components, local
+
     gc.freeze()  # Collecting kfp's modules at exit takes longer than a step.
+    gc.enable()
     warnings.simplefilter("ignore")  # About the steps' image, which a subprocess does not use.
     write_pipeline(folder / "pipeline.yaml")
     pipeline = components.load_component_from_file(str(folder / "pipeline.yaml"))
-    parameters = json.loads(sys.stdin.readline())
+    if not (line := sys.stdin.readline()):
+        return
+    parameters = json.loads(line)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     # kfp.local pastes this into each step's shell command. -P keeps the user's own `components` folder off the path.
     # The command and kfp.local leave temporary folders behind, so those go in ours, while the steps keep the usual one.

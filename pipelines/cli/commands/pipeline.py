@@ -1,6 +1,7 @@
 """Commands that take a spec: run, plan, check, compile and presets."""
 
 import sys
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -24,6 +25,7 @@ _EXAMPLE_RUN_ID = "run-id"
 
 @commands.command(rich_help_panel=_PANEL)
 def run(
+    ctx: typer.Context,
     spec: SpecArgument,
     overrides: OverridesArgument = None,
     engine: Annotated[
@@ -40,6 +42,10 @@ def run(
     as_json: JsonOption = False,
 ) -> None:
     """Run the compiled pipeline and follow it. The exit code gives the outcome."""
+    from pipelines.engines.local_process import EngineProcess
+
+    # It loads on another core while this process loads the spec.
+    started = ctx.with_resource(closing(EngineProcess())) if engine == "local" else None
     from components.spec.load import load_spec
     from pipelines.cli.execute import checked_engine, execute, new_run_id
     from pipelines.cli.summary import print_summary
@@ -55,7 +61,7 @@ def run(
     if dry_run or detach:
         (_preview if dry_run else _detach)(resolved, engine, run_id or new_run_id(), as_json)
         return
-    result = execute(resolved, engine=engine, run_id=run_id, verbose=verbose)
+    result = execute(resolved, engine=engine, run_id=run_id, verbose=verbose, started=started)
     if as_json:
         print_json(result.model_dump(mode="json"))
     else:
