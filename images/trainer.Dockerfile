@@ -2,6 +2,8 @@
 # BASE_IMAGE needs Python 3.11 or later with pip. If it holds JAX already, as a vendor's image does, that JAX is kept.
 ARG BASE_IMAGE=python:3.13-slim
 FROM ${BASE_IMAGE}
+# First, so that the steps image shares no cached layer. Built side by side, each would leave buildah a copy of it.
+LABEL org.opencontainers.image.title=meshmark-trainer
 USER root
 
 # For a mirror, or a machine with no route out. pip reads them as variables.
