@@ -110,6 +110,10 @@ class Training:
         """How many tokens one device owns in one forward and backward pass."""
         return self.tokens_per_step // (self.accumulation * self.mesh.devices)
 
+    @property
+    def asks_for_checkpoints(self) -> bool:
+        return bool(self.checkpoint_every or self.checkpoint_at_end)
+
     def attention_on(self, platform: Platform, *, is_ampere_or_later: bool) -> Attention:
         if self.attention != "auto":
             return self.attention

@@ -16,10 +16,10 @@ from components.store.owner import Owner
 from components.store.result import Result
 from components.store.runs import ALERT_PROBLEM, Run
 from components.text import near_match
+from pipelines.cli.completion import engines
 from pipelines.engines.local import LocalPipeline
 from pipelines.engines.local_process import EngineProcess
 
-_ENGINES = ("local", "vertex", "kfp")
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -29,8 +29,8 @@ def new_run_id() -> str:
 
 
 def checked_engine(engine: str) -> str:
-    if engine not in _ENGINES:
-        raise BadInputError(f"--engine is {engine!r}.{near_match(engine, _ENGINES)} Allowed: {', '.join(_ENGINES)}.")
+    if engine not in engines():
+        raise BadInputError(f"--engine is {engine!r}.{near_match(engine, engines())} Allowed: {', '.join(engines())}.")
     return engine
 
 

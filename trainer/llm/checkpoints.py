@@ -120,7 +120,7 @@ class Checkpoints:
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             return False
         except Exception as error:  # A bucket's client has errors of its own.
-            if self._training.checkpoint_every or self._training.checkpoint_at_end:
+            if self._training.asks_for_checkpoints:
                 raise TrainerError(f"Cannot look for checkpoints: {self._refusal(error)}") from None
             return False  # A run that asks for none must not need the bucket.
 

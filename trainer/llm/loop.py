@@ -82,7 +82,7 @@ class _Run:
     def _restore(self) -> Progress:
         self._reporter.enter(Phase.RESTORE)
         exists = self._checkpoints.may_exist()
-        if exists or self._training.checkpoint_every or self._training.checkpoint_at_end:
+        if exists or self._training.asks_for_checkpoints:
             with self._reporter.span(Phase.RESTORE):
                 self._checkpoints.prepare()
                 if exists and (found := self._checkpoints.restore(self._programs.state)):
