@@ -1,13 +1,12 @@
 """Rows of tokens. A row depends only on the seed, the step and its place in the batch.
 
-The files are one row of bytes, and a sequence is read from a random place in it and tokenised on the spot. So nothing
-is prepared or held in memory, any number of hosts read the same batch, and the step is the whole data position.
+The files are one row of bytes, and a sequence is read from a random place in it and tokenised on the spot. So no text
+is held in memory, any number of hosts read the same batch, and the step is the whole data position.
 """
 
 import bisect
 import itertools
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from enum import IntEnum
 from typing import Any, Protocol
 
@@ -15,14 +14,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainer.config import TrainerError, Training
-from trainer.data.files import File, Format, as_plain_text, find_files, plain_text, sniff
+from trainer.data.files import File, find_files
+from trainer.data.formats import Format, sniff
+from trainer.data.text import index_texts, read_plain
 
 Tokens = NDArray[np.integer[Any]]
 
 _HELD_OUT_SHARE = 20  # The last twentieth.
 _LONGEST_WINDOW = 256  # Bytes for each token, beyond which a tokenizer is taken to find nothing in the text.
-# A corpus up to this size is converted first, so that its rows start at the same places however it was saved.
-_CONVERTED_BYTES, _CONVERTED_FILES = 64 << 20, 256
+# Text up to this size is read through once, so that its rows start at the same places however it was saved. Beyond
+# it, every host would spend paid minutes on what makes no more difference than another seed.
+_INDEXED_BYTES, _INDEXED_FILES = 1 << 30, 4096
 
 
 class Split(IntEnum):
@@ -58,17 +60,20 @@ class Files:
     def __init__(self, training: Training) -> None:
         self._training = training
         self._length = training.sequence_length + 1
-        self.files = _converted(find_files(training.data), training.model.vocab)
-        self._starts = [0, *itertools.accumulate(file.size for file in self.files)]
-        self._formats: dict[int, Format] = {}
-        if training.tokenizer and self.files[0].holds_tokens:
+        self.files = files = find_files(training.data)
+        if training.tokenizer and files[0].holds_tokens:
             raise TrainerError("workload.data is already tokenised. Remove workload.tokenizer.")
         self._tokenize = _load_tokenizer(training.tokenizer, training.model.vocab) if training.tokenizer else None
-        self.is_slow = self._tokenize is not None or any("://" in file.location for file in self.files)
-        self._window = self._length * self.format(0).unit * (6 if self._tokenize else 1)
+        self.is_slow = self._tokenize is not None or any("://" in file.location for file in files)
+        self._formats: dict[int, Format] = {}
+        is_small = len(files) <= _INDEXED_FILES and sum(file.size for file in files) <= _INDEXED_BYTES
+        self._texts = index_texts(files, self.format) if is_small and not files[0].holds_tokens else []
+        sizes = [text.size for text in self._texts] or [file.size for file in files]
+        self._starts = [0, *itertools.accumulate(sizes)]
 
-        size = self._starts[-1]
-        if size - self.format(0).header < self._length * self.format(0).unit:
+        size, form = self._starts[-1], Format() if self._texts else self.format(0)
+        self._window = self._length * form.unit * (6 if self._tokenize else 1)
+        if size - form.header < self._length * form.unit:
             raise TrainerError(
                 f"workload.data has {size} bytes, which is less than one sequence of {training.sequence_length} "
                 "tokens and its next. Give more data, or lower workload.sequence_length."
@@ -102,15 +107,11 @@ class Files:
 
     def _tokens(self, index: int, start: int, end: int) -> Tokens:
         file, form = self.files[index], self.format(index)
-        start, end = (form.header + max(0, at - form.header) // form.unit * form.unit for at in (start, end))
-        if start >= end:
-            return np.zeros(0, np.int32)
-        if file.holds_tokens:
-            data = file.read(start, end)
-        else:  # The next unit shows whether a CR at the end belongs to a CRLF.
-            wider = file.read(start, end + form.unit)
-            cuts_a_line_end = wider[end - start - form.unit :] == "\r\n".encode(form.encoding)
-            data = plain_text(wider[: end - start - form.unit * cuts_a_line_end], form)
+        if self._texts:
+            data = self._texts[index].read(start, end)
+        else:
+            start, end = (form.header + max(0, at - form.header) // form.unit * form.unit for at in (start, end))
+            data = file.read(start, end) if file.holds_tokens else read_plain(file, form, start, end)
         if self._tokenize:
             return self._tokenize(data.decode(errors="ignore"))  # A window may cut a character.
         return self._checked(np.frombuffer(data, form.dtype), file)
@@ -121,13 +122,6 @@ class Files:
             found = tokens.min() if tokens.min() < 0 else tokens.max()
             raise TrainerError(f"{file.location} holds token {found}, but workload.model.vocab is {vocab}.")
         return tokens.astype(np.int32)
-
-
-def _converted(files: list[File], vocab: int) -> list[File]:
-    if files[0].holds_tokens or len(files) > _CONVERTED_FILES or sum(file.size for file in files) > _CONVERTED_BYTES:
-        return files
-    with ThreadPoolExecutor(16) as readers:
-        return list(readers.map(lambda file: as_plain_text(file, vocab), files))
 
 
 def _load_tokenizer(name: str, vocab: int) -> Callable[[str], Tokens]:

@@ -34,23 +34,42 @@ def test_a_row_depends_on_the_seed_the_step_and_its_place_alone(data):
 
 
 each_way_of_saving = pytest.mark.parametrize(
-    ("encoding", "newline"),
-    [("utf-8", "\r\n"), ("utf-8-sig", "\n"), ("utf-16", "\r\n"), ("utf-16-be", "\n"), ("utf-32", "\n")],
+    ("encoding", "line_end"),
+    [
+        *[("utf-8", line_end) for line_end in ("\r\n", "\r", " \n")],
+        *[("utf-8-sig", "\n"), ("utf-16", " \t \r\n"), ("utf-16-be", "\n"), ("utf-32", "\n")],
+    ],
 )
 
 
 @each_way_of_saving
-def test_a_text_gives_the_same_rows_however_it_was_saved(encoding, newline):
-    Path("plain.txt").write_text(TEXT, "utf-8")
-    Path("a [1] é.txt").write_text(TEXT, encoding, newline=newline)
+def test_a_text_gives_the_same_rows_however_it_was_saved(encoding, line_end):
+    Path("plain.txt").write_text(TEXT * 20, "utf-8")
+    Path("a [1] é.txt").write_bytes((TEXT * 20).replace("\n", line_end).encode(encoding))
     Path("empty.txt").write_text("", "utf-8-sig")
     np.testing.assert_array_equal(rows(corpus("empty.txt", "a [1] é.txt")), rows(corpus("plain.txt")))
 
 
+def test_a_large_text_gives_the_same_rows_without_being_held_in_memory():
+    copies = (70 << 20) // len(TEXT.encode())
+    Path("plain.txt").write_bytes(TEXT.encode() * copies)
+    Path("saved.txt").write_bytes(  # Nothing near its start tells it from the plain one.
+        TEXT.encode() * 1000 + TEXT.replace("\n", " \r\n").encode() + TEXT.encode() * (copies - 1001)
+    )
+    tracemalloc.start()
+    found = rows(corpus("saved.txt"))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    np.testing.assert_array_equal(found, rows(corpus("plain.txt")))
+    assert peak < 10 << 20
+    Path("plain.txt").unlink()
+    Path("saved.txt").unlink()
+
+
 @each_way_of_saving
-def test_a_corpus_too_large_to_convert_still_gives_pieces_of_the_plain_text(encoding, newline, monkeypatch):
-    monkeypatch.setattr("trainer.data.corpus._CONVERTED_BYTES", 0)
-    Path("a.txt").write_text(TEXT, encoding, newline=newline)
+def test_a_corpus_too_large_to_read_through_still_gives_pieces_of_the_plain_text(encoding, line_end, monkeypatch):
+    monkeypatch.setattr("trainer.data.corpus._INDEXED_BYTES", 0)
+    Path("a.txt").write_bytes(TEXT.replace("\n", line_end).encode(encoding))
     for row in rows(corpus("a.txt"), count=300):
         assert len(row) == 13
         assert bytes(row.tolist()) in (TEXT * 2).encode()
@@ -61,7 +80,7 @@ def test_a_folder_a_glob_a_bucket_and_one_file_give_the_same_rows():
     Path("whole.txt").write_bytes(data)
     Path("parts/deep").mkdir(parents=True)
     Path("parts/.hidden").write_text("not data")
-    for name, part in {"a.txt": data[:7], "b.txt": b"", "deep/c.txt": data[7:3000], "e.txt": data[3000:]}.items():
+    for name, part in {"a.txt": data[:7], "b.txt": b"", "deep/c.txt": data[7:3001], "e.txt": data[3001:]}.items():
         Path("parts", name).write_bytes(part)
         bucket.pipe(f"/corpus/{name}", part)
     bucket.pipe("/corpus/.git/config.txt", b"not data")
