@@ -14,7 +14,7 @@ from components.targets.kubernetes.objects import Object, amount, dig
 from components.targets.kubernetes.permissions import Rule, rules
 from components.targets.kubernetes.pod import FUSE_DRIVER
 from components.targets.kubernetes.readiness.fit import amounts
-from components.targets.kubernetes.readiness.request import Request
+from components.targets.kubernetes.readiness.request import Request, read_namespace
 
 _ACCESS_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 _SELF_REVIEWS = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
@@ -63,8 +63,7 @@ def _grant(rule: Rule, namespace: str, user: str) -> str:
 
 
 def check_namespace(request: Request) -> list[Finding]:
-    name = request.namespace
-    namespace = request.api.get(objects.NAMESPACES.path(name=name))
+    name, namespace = request.namespace, read_namespace(request)
     if namespace is None or dig(namespace, "status", "phase") == "Terminating":
         state = "does not exist" if namespace is None else "is being deleted"
         return [Finding(Level.NEVER, "namespace", f"Namespace {name} {state}.", f"kubectl create namespace {name}")]
@@ -102,7 +101,7 @@ def _pod_security(request: Request, warnings: list[str]) -> list[Finding]:
     label = "pod-security.kubernetes.io/enforce"
     if not (violations := [each.partition('"')[2].replace("\\", "") for each in warnings if "PodSecurity" in each]):
         return []
-    level = dig(request.api.get(objects.NAMESPACES.path(name=request.namespace)), "metadata", "labels", label)
+    level = dig(read_namespace(request), "metadata", "labels", label)
     if f'"{level}:' not in violations[0]:
         return []
     fix = (

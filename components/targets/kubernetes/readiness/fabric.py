@@ -11,7 +11,7 @@ _MANIFESTS = "https://raw.githubusercontent.com/GoogleCloudPlatform/container-en
 def check_installers(request: Request) -> list[Finding]:
     if not (fabric := fabric_in_use(request.spec, request.section)):
         return []
-    present = {each["metadata"]["name"]: each for each in request.api.items(DAEMON_SETS.path("kube-system"))}
+    present = request.by_name(DAEMON_SETS, "kube-system")
     findings = []
     for name, manifest in fabric.installers.items():
         status = dig(present.get(name), "status") or {}
@@ -30,7 +30,7 @@ def check_installers(request: Request) -> list[Finding]:
 def check_networks(request: Request) -> list[Finding]:
     if not (fabric := fabric_in_use(request.spec, request.section)):
         return []
-    present = {each["metadata"]["name"]: each for each in request.api.items(NETWORKS.path())}
+    present = request.by_name(NETWORKS)
     wanted = networks(fabric, request.section)
     if missing := [name for name in wanted if name not in present]:
         message = f"The cluster has no Network {', '.join(missing)}. It has: {', '.join(present) or 'none'}."

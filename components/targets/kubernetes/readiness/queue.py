@@ -5,18 +5,9 @@ from fractions import Fraction
 from components.targets.base import Finding, Level
 from components.targets.kubernetes.api import ApiError
 from components.targets.kubernetes.kueue import Kueue, find_kueue
-from components.targets.kubernetes.objects import (
-    NAMESPACES,
-    Object,
-    amount,
-    condition,
-    dig,
-    labels_of,
-    quantity,
-    selects,
-)
+from components.targets.kubernetes.objects import Object, amount, condition, dig, labels_of, quantity, selects
 from components.targets.kubernetes.readiness.fit import Demand
-from components.targets.kubernetes.readiness.request import Request
+from components.targets.kubernetes.readiness.request import Request, fetched_once, read_namespace
 
 _KUEUE_RELEASE = "https://github.com/kubernetes-sigs/kueue/releases/download/v0.19.2/manifests.yaml"
 
@@ -25,22 +16,22 @@ def check_queue(request: Request) -> list[Finding]:
     name, namespace = request.section.queue, request.namespace
     if not name:
         return []
-    if (kueue := find_kueue(request.api)) is None:
+    if _kueue(request) is None:
         fix = f"Remove target.queue, or run: kubectl apply --server-side -f {_KUEUE_RELEASE}"
         return [_queue(Level.NEVER, f"target.queue is {name}, but Kueue is not installed in the cluster.", fix)]
-    queues = _by_name(request, kueue, "localqueues")
+    queues = _local_queues(request)
     if name not in queues:
         message = f"There is no LocalQueue {name} in namespace {namespace}. It has: {', '.join(queues) or 'none'}."
         return [_queue(Level.NEVER, message, "Set target.queue and target.namespace from: kubectl get localqueues -A")]
     behind = queues[name]["spec"].get("clusterQueue")
-    if not behind or (cluster_queue := request.api.get(kueue.resource("clusterqueues").path(name=behind))) is None:
+    if (cluster_queue := _cluster_queue(request)) is None:
         message = f"LocalQueue {name} feeds ClusterQueue {behind}, which does not exist."
         return [_queue(Level.NEVER, message, "kubectl get clusterqueues")]
     problems = [
         *(_inactive(cluster_queue, "ClusterQueue", "") or _inactive(queues[name], "LocalQueue", f" -n {namespace}")),
         *_closed_to_namespace(request, cluster_queue),
         *_lacks_provisioning(request, cluster_queue),
-        *_quota(request, kueue, cluster_queue),
+        *_quota(request, cluster_queue),
     ]
     return problems or [_queue(Level.OK, f"Queue {name} is active, and ClusterQueue {behind} has the quota free.")]
 
@@ -48,11 +39,9 @@ def check_queue(request: Request) -> list[Finding]:
 def admitted_pod(request: Request) -> Object:
     """The pod as the scheduler will see it, since Kueue adds the tolerations of the flavor that it assigns."""
     try:
-        if not request.section.queue or (kueue := find_kueue(request.api)) is None:
+        if (queue := _cluster_queue(request)) is None:
             return request.pod
-        behind = dig(_by_name(request, kueue, "localqueues"), request.section.queue, "spec", "clusterQueue")
-        queue = request.api.get(kueue.resource("clusterqueues").path(name=behind)) if behind else None
-        flavors = _by_name(request, kueue, "resourceflavors")
+        flavors = _flavors(request)
     except ApiError:  # check_queue reports it.
         return request.pod
     offered = [each["name"] for group in dig(queue, "spec", "resourceGroups") or () for each in group["flavors"]]
@@ -63,17 +52,37 @@ def admitted_pod(request: Request) -> Object:
 
 def check_priority(request: Request) -> list[Finding]:
     name = request.section.priority
-    kueue = find_kueue(request.api) if name else None
+    kueue = _kueue(request) if name else None
     if not (name and kueue) or request.api.get(kueue.resource("workloadpriorityclasses").path(name=name)):
         return []
     fix = "Set target.priority from `kubectl get workloadpriorityclasses`, or target.priority_class for a pod's class."
     return [Finding(Level.NEVER, "priority", f"There is no WorkloadPriorityClass {name}.", fix)]
 
 
-def _by_name(request: Request, kueue: Kueue, plural: str) -> dict[str, Object]:
-    return {
-        each["metadata"]["name"]: each for each in request.api.items(kueue.resource(plural).path(request.namespace))
-    }
+@fetched_once
+def _kueue(request: Request) -> Kueue | None:
+    return find_kueue(request.api)
+
+
+@fetched_once
+def _local_queues(request: Request) -> dict[str, Object]:
+    kueue = _kueue(request)
+    return request.by_name(kueue.resource("localqueues"), request.namespace) if kueue else {}
+
+
+@fetched_once
+def _cluster_queue(request: Request) -> Object | None:
+    """The one behind target.queue."""
+    if not (request.section.queue and (kueue := _kueue(request))):
+        return None
+    name = dig(_local_queues(request), request.section.queue, "spec", "clusterQueue")
+    return request.api.get(kueue.resource("clusterqueues").path(name=name)) if name else None
+
+
+@fetched_once
+def _flavors(request: Request) -> dict[str, Object]:
+    kueue = _kueue(request)
+    return request.by_name(kueue.resource("resourceflavors")) if kueue else {}
 
 
 def _tolerating(pod: Object, flavors: list[Object]) -> Object:
@@ -110,7 +119,7 @@ def _closed_to_namespace(request: Request, queue: Object) -> list[Finding]:
     name, selector = queue["metadata"]["name"], queue["spec"].get("namespaceSelector")
     if selector == {}:
         return []
-    if selector and (namespace := request.api.get(NAMESPACES.path(name=request.namespace))):
+    if selector and (namespace := read_namespace(request)):
         labels = labels_of(namespace)
         exact = (selector.get("matchLabels") or {}).items() <= labels.items()
         if exact and selects(selector.get("matchExpressions") or [], labels):
@@ -129,10 +138,10 @@ def _lacks_provisioning(request: Request, queue: Object) -> list[Finding]:
     return [_queue(Level.NEVER, message, fix)]
 
 
-def _quota(request: Request, kueue: Kueue, queue: Object) -> list[Finding]:
+def _quota(request: Request, queue: Object) -> list[Finding]:
     name, groups = queue["metadata"]["name"], queue["spec"].get("resourceGroups") or []
     edit = f"kubectl edit clusterqueue {name}"
-    unfit = {key for key, each in _by_name(request, kueue, "resourceflavors").items() if not _suits(each, request.pod)}
+    unfit = {key for key, each in _flavors(request).items() if not _suits(each, request.pod)}
     counts_pods = any("pods" in group["coveredResources"] for group in groups)
     totals = request.totals | ({"pods": Fraction(request.gang.hosts)} if counts_pods else {})
     findings = []

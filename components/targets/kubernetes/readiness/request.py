@@ -1,15 +1,21 @@
 """What every check is given."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, field
 from fractions import Fraction
+from functools import wraps
+from typing import Any, TypeVar
 
 from components.spec.kubernetes import KubernetesSection
 from components.spec.model import Spec
 from components.targets.base import Finding, Gang, Level
 from components.targets.kubernetes.api import Api, ApiError
-from components.targets.kubernetes.objects import Object, Resource
+from components.targets.kubernetes.objects import NAMESPACES, Object, Resource
 from components.targets.kubernetes.placement import ACCELERATOR_RESOURCES
 from components.targets.kubernetes.readiness.fit import pod_requests
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -21,6 +27,7 @@ class Request:
     resource: Resource  # The kind of `workload`.
     workload: Object  # The object that would own the gang.
     template: Object  # One host's pod, with the user's patch.
+    fetched: dict[object, Future[Any]] = field(default_factory=dict, init=False)  # See fetched_once.
 
     @property
     def namespace(self) -> str:
@@ -40,6 +47,31 @@ class Request:
     def totals(self) -> dict[str, Fraction]:
         """What the whole gang requests."""
         return {name: each * self.gang.hosts for name, each in pod_requests(self.pod).items()}
+
+    def by_name(self, resource: Resource, namespace: str | None = None) -> dict[str, Object]:
+        return {each["metadata"]["name"]: each for each in self.api.items(resource.path(namespace))}
+
+
+def fetched_once(fetch: Callable[[Request], T]) -> Callable[[Request], T]:
+    """For what several checks need. They run side by side: the first to ask fetches, and all get its reply or error."""
+
+    @wraps(fetch)
+    def shared(request: Request) -> T:
+        mine: Future[T] = Future()
+        reply: Future[T] = request.fetched.setdefault(fetch, mine)
+        if reply is mine:
+            try:
+                mine.set_result(fetch(request))
+            except BaseException as error:
+                mine.set_exception(error)
+        return reply.result()
+
+    return shared
+
+
+@fetched_once
+def read_namespace(request: Request) -> Object | None:
+    return request.api.get(NAMESPACES.path(name=request.namespace))
 
 
 def not_allowed(subject: str, error: ApiError) -> Finding:

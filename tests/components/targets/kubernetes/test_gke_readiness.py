@@ -12,6 +12,7 @@ from tests.standins.server import Response
 
 A100S = ("hardware.accelerator=a2-highgpu-8g", "hardware.hosts=4")
 SLICES = ("hardware.accelerator=v5e-16", "hardware.slices=2", "target.kind=jobset")
+KUEUE = "/apis/kueue.x-k8s.io"
 
 
 def gpu_pool(most=2, status="RUNNING", config=None, driver="DEFAULT", **fields):
@@ -153,6 +154,17 @@ def test_gpudirect_is_waited_for_while_it_installs(server):
     assert verdict(*spec)[0] is Level.WARNING
 
 
+def serve_queues(server, version="v1beta2", **options):
+    """Returns the ClusterQueue."""
+    root = f"{KUEUE}/{version}"
+    flavor, shared, local = queues(**options)
+    server.objects[KUEUE] = {"versions": [{"version": version}]}
+    server.objects[f"{root}/clusterqueues/all"] = shared
+    server.serve_list(f"{root}/resourceflavors", [flavor])
+    server.serve_list(f"{root}/namespaces/default/localqueues", [local])
+    return shared
+
+
 @pytest.mark.parametrize(
     ("version", "cohort", "checks"),
     [
@@ -161,18 +173,34 @@ def test_gpudirect_is_waited_for_while_it_installs(server):
     ],
 )
 def test_both_versions_of_kueue_are_understood(gke, server, version, cohort, checks):
-    root, gke.cluster["nodePools"] = f"/apis/kueue.x-k8s.io/{version}", [QUEUED]
-    flavor, shared, local = queues(gpus=8, **{cohort: "shared"})
-    server.objects["/apis/kueue.x-k8s.io"] = {"versions": [{"version": version}]}
-    server.objects[f"{root}/clusterqueues/all"] = shared
-    server.serve_list(f"{root}/resourceflavors", [flavor])
-    server.serve_list(f"{root}/namespaces/default/localqueues", [local])
+    gke.cluster["nodePools"] = [QUEUED]
+    shared = serve_queues(server, version, gpus=8, **{cohort: "shared"})
     spec = (*BY_NAME, *A100S, "hardware.capacity=flex-start", "target.queue=gpus", "target.queued_provisioning=true")
     assert "has no admission check" in verdict(*spec)[1]
     shared["spec"] |= checks
     level, said = verdict(*spec)
     assert level is Level.WARNING, said
     assert "only if cohort shared lends" in said
+
+
+@pytest.mark.parametrize(
+    ("forbidden", "words"),
+    [
+        (None, "Queue gpus is active"),
+        ("resourceflavors", "may not look"),
+        ("namespaces/default/localqueues", "may not look"),
+    ],
+)
+def test_a_check_asks_for_each_object_once(server, forbidden, words):
+    write_kubeconfig(server, {})
+    serve_queues(server, namespaces={"matchExpressions": [{"key": "closed", "operator": "DoesNotExist"}]})
+    if forbidden:
+        server.objects[f"{KUEUE}/v1beta2/{forbidden}"] = Response(403, {"message": "forbidden"})
+    said = verdict(*A100S, "hardware.hosts=2", "target.queue=gpus", "target.priority=high")[1]
+    assert words in said
+    assert "no WorkloadPriorityClass high" in said
+    asked = [request.path for request in server.requests if request.method == "GET"]
+    assert sorted(asked) == sorted(set(asked))
 
 
 @pytest.mark.parametrize(
