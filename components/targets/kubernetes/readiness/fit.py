@@ -11,6 +11,11 @@ from components.targets.kubernetes.placement import HOSTNAME_LABEL, POOL_LABEL
 Amounts = Mapping[str, Fraction]
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+# The API server gives every pod these. Their taints linger for some seconds on a node that is ready again.
+_DEFAULT_TOLERATIONS = [
+    {"key": f"node.kubernetes.io/{state}", "operator": "Exists", "effect": "NoExecute"}
+    for state in ("not-ready", "unreachable")
+]
 
 
 @dataclass(frozen=True)
@@ -36,9 +41,7 @@ class Demand:
         return unmet + min(misses, key=len)
 
     def untolerated(self, taints: Iterable[Object]) -> list[Object]:
-        tolerations = self.pod.get("tolerations") or ()
-        repelling = (taint for taint in taints if taint["effect"] != "PreferNoSchedule")
-        return [taint for taint in repelling if not any(_tolerates(each, taint) for each in tolerations)]
+        return untolerated(tolerating(self.pod, _DEFAULT_TOLERATIONS), taints)
 
     def room_in(self, available: Amounts, less: Amounts | None = None) -> int:
         """How many hosts fit on one node."""
@@ -93,6 +96,16 @@ def pod_requests(pod: Object) -> dict[str, Fraction]:
 def _requests(container: Object) -> dict[str, Fraction]:
     resources = container.get("resources") or {}
     return amounts((resources.get("limits") or {}) | (resources.get("requests") or {}))
+
+
+def tolerating(pod: Object, tolerations: Iterable[Object]) -> Object:
+    return {**pod, "tolerations": [*(pod.get("tolerations") or ()), *tolerations]}
+
+
+def untolerated(pod: Object, taints: Iterable[Object]) -> list[Object]:
+    tolerations = pod.get("tolerations") or ()
+    repelling = (taint for taint in taints if taint["effect"] != "PreferNoSchedule")
+    return [taint for taint in repelling if not any(_tolerates(each, taint) for each in tolerations)]
 
 
 def _tolerates(toleration: Object, taint: Object) -> bool:

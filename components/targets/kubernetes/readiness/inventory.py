@@ -21,8 +21,6 @@ _PASSING_TAINTS = (
     "startup-taint.cluster-autoscaler.kubernetes.io/",
     "karpenter.sh/",
 )
-# The API server gives every pod these tolerations. The taints linger for some seconds on a node that is ready again.
-_TOLERATED_BY_DEFAULT = (("node.kubernetes.io/not-ready", "NoExecute"), ("node.kubernetes.io/unreachable", "NoExecute"))
 
 
 class Obstacle(Enum):
@@ -51,11 +49,7 @@ def read_node(item: Object, request: Request, demand: Demand) -> Node:
     if device := request.accelerator:
         installed = amounts(dig(item, "status", "capacity")).get(device)
         potential[device] = installed or Fraction(request.spec.machines.chips_per_machine or 0)
-    taints = [
-        taint
-        for taint in demand.untolerated(item["spec"].get("taints") or ())
-        if (taint["key"], taint["effect"]) not in _TOLERATED_BY_DEFAULT
-    ]
+    taints = demand.untolerated(item["spec"].get("taints") or ())
     lasting = [taint for taint in taints if not taint["key"].startswith(_PASSING_TAINTS)]
     obstacles = {
         Obstacle.TAINTED: lasting,

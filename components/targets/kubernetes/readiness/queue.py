@@ -6,7 +6,7 @@ from components.targets.base import Finding, Level
 from components.targets.kubernetes.api import ApiError
 from components.targets.kubernetes.kueue import Kueue, find_kueue
 from components.targets.kubernetes.objects import Object, amount, condition, dig, labels_of, quantity, selects
-from components.targets.kubernetes.readiness.fit import Demand
+from components.targets.kubernetes.readiness.fit import tolerating, untolerated
 from components.targets.kubernetes.readiness.request import Request, fetched_once, read_namespace
 
 _KUEUE_RELEASE = "https://github.com/kubernetes-sigs/kueue/releases/download/v0.19.2/manifests.yaml"
@@ -45,9 +45,8 @@ def admitted_pod(request: Request) -> Object:
     except ApiError:  # check_queue reports it.
         return request.pod
     offered = [each["name"] for group in dig(queue, "spec", "resourceGroups") or () for each in group["flavors"]]
-    return _tolerating(
-        request.pod, [flavors[name] for name in offered if name in flavors and _suits(flavors[name], request.pod)]
-    )
+    suitable = [flavors[name] for name in offered if name in flavors and _suits(flavors[name], request.pod)]
+    return tolerating(request.pod, (each for flavor in suitable for each in _tolerations(flavor)))
 
 
 def check_priority(request: Request) -> list[Finding]:
@@ -85,9 +84,8 @@ def _flavors(request: Request) -> dict[str, Object]:
     return request.by_name(kueue.resource("resourceflavors")) if kueue else {}
 
 
-def _tolerating(pod: Object, flavors: list[Object]) -> Object:
-    added = [each for flavor in flavors for each in dig(flavor, "spec", "tolerations") or ()]
-    return {**pod, "tolerations": [*(pod.get("tolerations") or ()), *added]}
+def _tolerations(flavor: Object) -> list[Object]:
+    return dig(flavor, "spec", "tolerations") or []
 
 
 def _suits(flavor: Object, pod: Object) -> bool:
@@ -95,11 +93,10 @@ def _suits(flavor: Object, pod: Object) -> bool:
     labels = dig(flavor, "spec", "nodeLabels") or {}
     required = dig(pod, "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
     terms = [term.get("matchExpressions") or () for term in dig(required, "nodeSelectorTerms") or [{}]]
-    demand = Demand(_tolerating(pod, [flavor]), hosts=1, slices=1, pool_per_slice=False)
     return (
         all(labels.get(key, value) == value for key, value in (pod.get("nodeSelector") or {}).items())
         and any(selects([each for each in term if each["key"] in labels], labels) for term in terms)
-        and not demand.untolerated(dig(flavor, "spec", "nodeTaints") or ())
+        and not untolerated(tolerating(pod, _tolerations(flavor)), dig(flavor, "spec", "nodeTaints") or ())
     )
 
 
