@@ -81,10 +81,9 @@ class Observer:
         return {self._first_host(job): job for job in jobs}
 
     def _sightings(self, gang: Gang, jobs: Mapping[int, Object], record: Record, since: float) -> list[Sighting]:
-        # A large image may have been on its way for many minutes when its first error comes.
-        now, failing = time.time(), {host: each.failing_since for host, each in self._seen.items()}
+        now = time.time()
         present = {
-            host: sight(pod, now, failing.get(host) or now)
+            host: sight(pod, now, self._seen.get(host))
             for host, pod in self._pods.items()
             if not _was_evicted_by_queue(pod, jobs.get(host - host % self._hosts_per_job))
         }

@@ -41,9 +41,10 @@ def program_state(pod: Object) -> Object:
     return next((each.get("state") or {} for each in statuses if each["name"] == CONTAINER), {})
 
 
-def sight(pod: Object, now: float, failing_since: float | None = None) -> Sighting:
-    """If the pod is failing to start, it has been since `failing_since`: by default, since it reached its node."""
-    failing_since = failing_since or seconds(dig(pod, "status", "startTime")) or now
+def sight(pod: Object, now: float, last: Sighting | None) -> Sighting:
+    """`last` is what this process last saw of the pod."""
+    # A large image may have been on its way for many minutes when its first error comes.
+    failing_since = (last.failing_since if last else None) or now
     status = _progress(pod, patient=now - failing_since <= _PATIENCE_S)
     # Only the control plane marks a pod as not ready while its containers are.
     unreachable = bool(

@@ -15,7 +15,7 @@ from components.targets.kubernetes.connect import connect
 from components.targets.kubernetes.kueue import why_queued
 from components.targets.kubernetes.marks import gang_selector
 from components.targets.kubernetes.objects import PODS, SECRETS, Object, dig, labels_of, seconds
-from components.targets.kubernetes.sighting import sight
+from components.targets.kubernetes.sighting import Sighting, sight
 from components.targets.ray.dashboard import Dashboard, RayError
 from components.targets.ray.rayjob import DASHBOARD_PORT, NODE_TYPE, RAYJOBS, rayjob, worker_template
 
@@ -32,7 +32,7 @@ class KubeRay:
         self._dashboards: dict[str, Dashboard] = {}  # By the uid of the head's pod.
         self._heads: dict[str, Object | None] = {}  # By gang: its head's pod, if that ran at the last look.
         self._queued_at: dict[str, float] = {}
-        self._failing_since: dict[str, float | None] = {}  # By the uid of a pod that is not starting.
+        self._seen: dict[str, Sighting] = {}  # By the uid of a pod.
 
     def manifests(self, gang: Gang) -> list[Object]:
         return [rayjob(self._spec, self._section, gang)]
@@ -102,9 +102,8 @@ class KubeRay:
         return _before_the_driver(gang, top, of_head, workers)
 
     def _pod_status(self, pod: Object) -> HostStatus:
-        now, uid = time.time(), pod["metadata"]["uid"]
-        sighting = sight(pod, now, self._failing_since.get(uid) or now)
-        self._failing_since[uid] = sighting.failing_since
+        uid = pod["metadata"]["uid"]
+        sighting = self._seen[uid] = sight(pod, time.time(), self._seen.get(uid))
         return replace(sighting.status, state=HostState.ENDED) if sighting.unreachable else sighting.status
 
     def _dashboard(self, head: Object) -> Dashboard:

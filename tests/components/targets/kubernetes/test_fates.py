@@ -24,13 +24,14 @@ def holds(kind, second=0, status="True", **more):
     return {"type": kind, "status": status, "lastTransitionTime": at(second), **more}
 
 
-def seen(state, *, deleted=None, now=0, restarts=0, **status):
+def seen(state, *, deleted=None, now=0, last=None, restarts=0, **status):
     metadata = {"name": "gang-0-abcde"}
     if deleted is not None:
         metadata |= {"deletionTimestamp": at(deleted + 30), "deletionGracePeriodSeconds": 30}
     container = {"name": "host", "image": "example.com/i:1", "state": state, "restartCount": restarts}
-    status = {"startTime": at(0), "containerStatuses": [container], **status}
-    return sight({"metadata": metadata, "spec": {"nodeName": "n", "subdomain": "gang"}, "status": status}, NOW + now)
+    status = {"containerStatuses": [container], **status}
+    pod = {"metadata": metadata, "spec": {"nodeName": "n", "subdomain": "gang"}, "status": status}
+    return sight(pod, NOW + now, last)
 
 
 def record(*conditions, **status):
@@ -78,8 +79,9 @@ def test_a_pod_that_the_kubelet_turned_away_is_lost():
 )
 def test_a_failure_to_start_that_may_pass_gets_some_time(reason, message, at_once):
     waiting = {"waiting": {"reason": reason, "message": message}}
-    assert (seen(waiting, now=5).status.trouble is Trouble.CANNOT_START) == at_once
-    late = seen(waiting, now=200).status
+    first = seen(waiting)
+    assert (first.status.trouble is Trouble.CANNOT_START) == at_once
+    late = seen(waiting, now=200, last=first).status
     assert late.trouble is Trouble.CANNOT_START
     assert "image example.com/i:1 in pod gang-0-abcde" in late.detail
 
