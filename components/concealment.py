@@ -2,10 +2,12 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
+from components.credentials import Credential, credentials_in, written_credentials
 from trainer.records import MARK, decode
 
 if TYPE_CHECKING:
@@ -13,34 +15,37 @@ if TYPE_CHECKING:
 
 _HIDDEN = "[secret]"
 _SHORTEST = 4  # Anything shorter is all over an ordinary log.
+_UNMISTAKABLE = 16
 # The fields of a record whose text is the format's own: a kind, a phase, or a number that is not finite.
 _NOT_FREE_TEXT = ("event", "phase", "loss", "metrics")
 
 # What is only read by people hides whatever may be a secret.
-_MAYBE_SECRET = re.compile(r"(env|engine\.env|image\.args)\.\w*(TOKEN|SECRET|PASSW(OR)?D|CREDENTIALS?|KEY)", re.I)
+_MAYBE_SECRET = re.compile(
+    r"(^env|^engine\.env|^image\.args|\.env_vars)\.\w*(TOKEN|SECRET|PASSW(OR)?D|CREDENTIALS?|KEY)$", re.I
+)
 _ANY_LOGIN = re.compile(r"://(?!git@)[^\s/]{1,8192}@")  # Up to the last @, which a password may hold too.
-
-# Results and logs are read by programs too, so there it must look like one. It has some length, and is neither a
-# setting such as `disabled` or `<|endoftext|>` nor a file's path. A login has a password other than $NAME, or is long.
-_SECRET_NAME = re.compile(r"(TOKEN|SECRET|PASSW(OR)?D|(API|ACCESS|PRIVATE|SECRET)_?KEY)$", re.I)
-_CREDENTIAL = re.compile(r"(?![a-z]{,11}$|[<\[]|[~.]?/[\w./-]*$).{8,}", re.DOTALL)
-_SECRET_LOGIN = re.compile(r"://([^\s/:@]*:[^\s/$][^\s/]*|\w{32,})@")
 
 
 class Concealer:
     """Hides known values in text."""
 
-    def __init__(self, secrets: Iterable[str]) -> None:
+    def __init__(self, secrets: Iterable[str], mark: str = _HIDDEN) -> None:
+        self._mark = mark
         lines = {line.strip() for secret in secrets for line in secret.splitlines()}
         forms = {form for line in lines if len(line) >= _SHORTEST for form in _spellings(line)}
         choices = "|".join(_pattern(form) for form in sorted(forms, key=len, reverse=True))
         self._found = re.compile(choices) if forms else None
 
+    @classmethod
+    def of(cls, spec: "Spec", also: Iterable[str] = ()) -> "Concealer":
+        """For the credentials that are written into the spec."""
+        return cls([*(each.value for each in written_credentials(spec)), *also])
+
     def __bool__(self) -> bool:
         return self._found is not None
 
     def text(self, text: str) -> str:
-        return self._found.sub(_HIDDEN, text) if self._found else text
+        return self._found.sub(self._mark, text) if self._found else text
 
     def log_line(self, line: str) -> str:
         """A record in the line stays readable, even if a secret is one of the format's words."""
@@ -69,44 +74,28 @@ def without_logins(text: str) -> str:
 
 def for_readers(value: Any, key: str = "") -> Any:
     """A stored spec, or its value under `key`, as a report or an alert shows it."""
-    return _map_texts(value, key, lambda key, text: _HIDDEN if _MAYBE_SECRET.fullmatch(key) else without_logins(text))
+    value = replace_credentials(value, credentials_in(value, key), key=key)
+    return _map_texts(value, key, lambda key, text: _HIDDEN if _MAYBE_SECRET.search(key) else without_logins(text))
 
 
 def shown_spec(spec: "Spec") -> dict[str, Any]:
-    """The spec as a result holds it. The workload stays as it is, since history is kept by its command's text."""
-
-    def conceal(key: str, text: str) -> str:
-        return Concealer(_secrets_in(key, text)).text(text)
-
-    whole = spec.model_dump(mode="json", exclude_none=True)
-    return {**_map_texts(whole, "", conceal), "workload": whole["workload"]}
+    """The spec as a result holds it."""
+    return dict(replace_credentials(spec.model_dump(mode="json", exclude_none=True), written_credentials(spec)))
 
 
-def written_secrets(spec: "Spec") -> list[tuple[str, str]]:
-    """The credentials that seem to be written into the spec, each after its key."""
-    found: list[tuple[str, str]] = []
-    whole = spec.model_dump(mode="json", exclude_none=True)
-    _map_texts(whole, "", lambda key, text: found.extend((key, secret) for secret in _secrets_in(key, text)))
-    return found
+def replace_credentials(data: Any, found: Sequence[Credential], *, key: str = "", mark: str = _HIDDEN) -> Any:
+    """Each is replaced under its own key. One that is too long to recur by chance is replaced everywhere."""
+    by_key = defaultdict(list)
+    for each in found:
+        by_key[each.key].append(each.value)
+    everywhere = Concealer((each.value for each in found if len(each.value) >= _UNMISTAKABLE), mark)
 
+    def replace(key: str, text: str) -> str:
+        own = by_key.get(key, ())
+        changed = mark if text in own else everywhere.text(Concealer(own, mark).text(text))
+        return text if changed == text else changed  # Unchanged text keeps its type, which may say it had no quotes.
 
-def exposure_warnings(spec: "Spec") -> list[str]:
-    return [
-        f"{key} seems to hold a credential, which a run's spec.json and a compiled YAML keep as written. {_fix(key)}"
-        for key in dict(written_secrets(spec))
-    ]
-
-
-def _fix(key: str) -> str:
-    if key.startswith("image."):
-        return "An image keeps its build's arguments too, so build it yourself and give image.ref."
-    better = key.replace("env.", "secrets.", 1) if key.startswith(("env.", "engine.env.")) else "secrets.NAME"
-    return f"Give it as {better}=REFERENCE: env:NAME, k8s:NAMESPACE/NAME/KEY or gsm:NAME."
-
-
-def _secrets_in(key: str, text: str) -> list[str]:
-    is_one = _MAYBE_SECRET.fullmatch(key) and _SECRET_NAME.search(key) and _CREDENTIAL.fullmatch(text)
-    return [text] if is_one else _SECRET_LOGIN.findall(text)
+    return _map_texts(data, key, replace) if found else data
 
 
 def _map_texts(value: Any, key: str, change: Callable[[str, str], Any]) -> Any:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from components.concealment import exposure_warnings
+from components.credentials import exposure_warnings
 from components.errors import MeshmarkError
 from components.images.step import describe_image
 from components.secrets import resolve_secret

@@ -47,25 +47,32 @@ def write_pipeline(
 
 
 def compile_pipeline(path: Path, spec: str, overrides: Sequence[str], steps_image: str | None = None) -> "Spec":
-    """Checks the spec, and compiles it in, so that the YAML needs no file from this machine."""
+    """Checks the spec, and compiles it in, so that the YAML needs no file from this machine.
+
+    Returns the spec as the plan step will find it, with a mark for each credential that was left out.
+    """
     from components.spec.load import find_spec, load_spec, presets, read_site
     from components.steps.parameters import encode
+    from components.steps.withholding import Withholder
     from components.store.blobs import is_remote
 
     if path.suffix not in (".yaml", ".yml"):
         raise BadInputError(f"Engines read a pipeline only from a .yaml or .yml file, and -o is {path}.")
     site = read_site()
-    resolved = load_spec(spec, [*overrides, *([f"engine.steps_image={steps_image}"] if steps_image else [])], site)
+    chosen_image = [f"engine.steps_image={steps_image}"] if steps_image else []
+    resolved = load_spec(spec, [*overrides, *chosen_image], site)
     source, text, name = find_spec(spec)
+    without = Withholder(resolved)
     if any("env_file" in each for each in (site, text, *overrides)):
         overrides = [*overrides, "env_file=null", *(f"env.{key}={value}" for key, value in resolved.env.items())]
     if not is_remote(source) and (source == spec.strip() or spec.strip().lower() not in presets()):
         # Text has no file name to take the benchmark's name from.
-        spec, overrides = text, [f"name={name}", *overrides] if resolved.name == name else overrides
+        spec, overrides = without.document(text), [f"name={name}", *overrides] if resolved.name == name else overrides
+    site, overrides = without.document(site), [without.override(word) for word in overrides]
     write_pipeline(
         path, spec=encode(spec), overrides=encode(shlex.join(overrides)), site=encode(site), **_fixed(resolved)
     )
-    return resolved
+    return load_spec(spec, [*overrides, *chosen_image], site)
 
 
 def pipeline_document(spec: "Spec") -> dict[str, Any]:
@@ -89,6 +96,15 @@ def missing_from_site(spec: "Spec") -> list[str]:
 
     no_image = "engine.steps_image is not set. `meshmark setup` or `meshmark build --steps` builds it."
     return [*([] if spec.engine.steps_image else [no_image]), *missing_settings(spec)]
+
+
+def left_out_of_pipeline(spec: "Spec") -> list[str]:
+    """The credentials that the YAML lacks, and that its steps would refuse to go on without."""
+    from components.steps.surroundings import step_variables
+    from components.steps.withholding import left_out, marked_keys
+
+    in_spec = marked_keys(spec.model_dump(mode="json", exclude_none=True))
+    return left_out(dict.fromkeys([*in_spec, *marked_keys(step_variables(spec), "engine.env")]))
 
 
 def _fixed(spec: "Spec") -> dict[str, Any]:

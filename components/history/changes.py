@@ -14,7 +14,7 @@ MOST_CHANGES = 50
 _UNSET = "(unset)"
 _LONGEST_VALUE = 300
 # These say how a run is judged and where it is kept, and cannot make it slower.
-_UNRELATED = ("format", "name", "results", "gate", "alerts", "limits")
+_UNRELATED = ("format", "name", "results", "gate", "alerts", "limits", "not_secret")
 _LIKELIEST_CAUSES = ("image", "commit", "jax", "jaxlib", "runtime", "driver", "xla_flags", "libtpu_flags")
 _DIFFERS_EVERY_RUN = ("profile", "image_origin", "image_tag", "build_log")
 

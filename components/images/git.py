@@ -24,6 +24,7 @@ def fetch(url: str, revision: str | None, folder: Path, *, token: str | None, ch
     if not shutil.which("git"):
         raise UnavailableError(f"git is needed to fetch {url}, and it is not installed where this step runs.")
     env = _environment() | _authorization(url, token)
+    concealer = Concealer(_forms_of(token))
     folder.mkdir(parents=True, exist_ok=True)
     for words in (
         ["init", "--quiet"],
@@ -32,16 +33,14 @@ def fetch(url: str, revision: str | None, folder: Path, *, token: str | None, ch
         ["-c", "core.autocrlf=false", "checkout", "--quiet", "--detach", "FETCH_HEAD"],
         ["submodule", "update", "--quiet", "--init", "--recursive", "--depth", "1"],
     ):
-        finished = run_watched(_git(folder, *words), check=check, timeout_s=_FETCH_S, env=env)
+        finished = run_watched(_git(folder, *words), check=check, timeout_s=_FETCH_S, env=env, concealer=concealer)
         if finished.exit_code == 0:
             continue
         if any(sign in finished.tail for sign in _NO_SUCH_REVISION):
             raise MeshmarkError(
                 f"{url} has no {revision or 'HEAD'}. Set image.revision to a branch, a tag or a full commit id."
             )
-        said = (
-            " ".join(Concealer(_forms_of(token)).text(finished.tail).split())[:400] or f"no answer in {_FETCH_S:.0f} s"
-        )
+        said = " ".join(finished.tail.split())[:400] or f"no answer in {_FETCH_S:.0f} s"
         raise UnavailableError(
             f"Cannot fetch {url}: {said.rstrip('.')}. Check image.source; a private repository needs image.git_token."
         )

@@ -7,6 +7,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from components.concealment import Concealer
 from components.errors import MeshmarkError, UnavailableError
 from components.images.archive import write_entries
 from components.images.dockerfile import PLATFORM
@@ -50,6 +51,7 @@ def build_locally(spec: Spec, recipe: Recipe, registries: Registries, watch: Wat
                 timeout_s=deadline - time.monotonic(),
                 on_start=lambda process: watch.note(BuildNote(where="local", process=process)),
                 echo=True,
+                concealer=Concealer.of(spec),
             )
             if finished.exit_code != 0:
                 raise _failure(spec, tool, action, finished.exit_code, finished.tail)

@@ -14,7 +14,7 @@ from typing import IO
 
 import psutil
 
-from components.concealment import without_logins
+from components.concealment import Concealer, without_logins
 from components.store.owner import Owner
 
 _CHECK_S = 1.0
@@ -36,6 +36,7 @@ def run_watched(
     env: Mapping[str, str] | None = None,
     on_start: Callable[[Owner], None] | None = None,
     echo: bool = False,
+    concealer: Concealer | None = None,
 ) -> Finished:
     """`check` is called every second, and whatever it raises ends the process."""
     check()
@@ -48,7 +49,7 @@ def run_watched(
         env=env,
         start_new_session=True,
     )
-    reader = threading.Thread(target=_collect, args=(process.stdout, tail, echo), daemon=True)
+    reader = threading.Thread(target=_collect, args=(process.stdout, tail, echo, concealer), daemon=True)
     reader.start()
     exit_code, deadline = None, time.monotonic() + timeout_s
     try:
@@ -94,10 +95,11 @@ def _is_alive(process: psutil.Process) -> bool:
     return False
 
 
-def _collect(output: IO[bytes], tail: deque[str], echo: bool) -> None:
+def _collect(output: IO[bytes], tail: deque[str], echo: bool, concealer: Concealer | None) -> None:
     with output:
         while data := output.readline(4096):
-            if line := without_logins(data.decode(errors="replace").rstrip()):
+            line = data.decode(errors="replace").rstrip()
+            if line := without_logins(concealer.text(line) if concealer else line):
                 tail.append(line[:300])
                 if echo:
                     with suppress(OSError):  # Nobody is reading, and the builder must not block on us.

@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from components.concealment import for_readers
 from components.spec import schema
 from components.spec.base import SecretValueError
 from components.spec.model import Spec
@@ -63,7 +64,7 @@ def _locate(location: tuple[int | str, ...]) -> tuple[str, Any, Any]:
 
 def _sentence(problem: Mapping[str, Any], key: str, parent: Any, annotation: Any) -> str:
     kind, value, context = problem["type"], problem["input"], problem.get("ctx", {})
-    shown = "(not shown)" if _NEAR_SECRETS.search(key) else _shown(value)
+    shown = "(not shown)" if _NEAR_SECRETS.search(key) else _shown(for_readers(value, key))
     if kind == "extra_forbidden":
         return _unknown_key(key, str(problem["loc"][-1]), parent)
     if kind == "missing":

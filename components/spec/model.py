@@ -11,6 +11,7 @@ from components.spec.base import (
     AnyCase,
     Count,
     Duration,
+    OneOrMany,
     ProcessText,
     SecretReference,
     SecretValueError,
@@ -100,6 +101,8 @@ class Spec(Section):
     """A file of NAME=VALUE lines, read into `env` when the spec is loaded. `env` itself wins."""
     secrets: dict[VariableName, SecretReference] = Field(default_factory=dict)
     """Variables for every host whose values are looked up at launch, and never stored."""
+    not_secret: Annotated[tuple[str, ...], OneOrMany] | None = None
+    """Keys whose values look like credentials and are none, such as env.PULL_SECRET."""
     workload: Annotated[BuiltinWorkload | CommandWorkload, Field(discriminator="kind")] = Field(
         default_factory=HelloWorkload
     )

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
 
+from components.concealment import Concealer
 from components.errors import CancelledError, MeshmarkError
 from components.outcome import Outcome
 from components.steps.parameters import decode
@@ -47,13 +48,22 @@ def step_of(run_parameter: str, name: str) -> Iterator[Run]:
             raise CancelledError(close_run(run, Outcome.CANCELLED, reason).reason) from None
         except Exception as error:
             with suppress(StoreError):
-                if isinstance(error, MeshmarkError):
-                    run.halt(error.outcome, str(error))
-                else:
-                    run.halt(Outcome.FAILED, f"meshmark's {name} step broke: {type(error).__name__}: {error}")
+                _record(run, name, error)
             raise
         finally:
             signal.signal(signal.SIGTERM, previous)
+
+
+def _record(run: Run, step: str, error: Exception) -> None:
+    """A service that refuses a request may quote it, and with it a credential from the spec."""
+    said = str(error)
+    with suppress(MeshmarkError):  # An unreadable spec may be the very failure.
+        said = Concealer.of(run.spec).text(said)
+    if isinstance(error, MeshmarkError):
+        error.args = (said,)
+        run.halt(error.outcome, said)
+    else:
+        run.halt(Outcome.FAILED, f"meshmark's {step} step broke: {type(error).__name__}: {said}")
 
 
 def _terminate(number: int, frame: FrameType | None) -> None:

@@ -13,6 +13,7 @@ from components.spec.model import Spec
 from components.steps.guard import plain_errors
 from components.steps.parameters import decode, encode, spec_from_parameters
 from components.steps.surroundings import check_version, steps_run_apart
+from components.steps.withholding import refuse_marks
 from components.store.blobs import open_blobs
 from components.store.result import Stored
 from components.store.runs import Run
@@ -43,6 +44,7 @@ def plan(spec: str, overrides: str, site: str, run_id: str, engine_run_id: str) 
 def _accepted(spec: str, overrides: str, site: str) -> Spec:
     check_version()
     resolved = spec_from_parameters(spec, overrides, site)
+    refuse_marks(resolved.model_dump(mode="json", exclude_none=True))
     if not steps_run_apart():
         return resolved
     from components.steps import portable

@@ -7,6 +7,7 @@ from components.errors import BadInputError
 from components.spec.model import Spec
 from components.steps.guard import plain_errors
 from components.steps.parameters import decode, encode
+from components.steps.withholding import Withholder, refuse_marks
 from trainer import __version__
 
 _VERSION = "MESHMARK_PIPELINE_VERSION"
@@ -19,8 +20,13 @@ def step_environment(spec: Spec) -> dict[str, str]:
     """For the YAML. The user's variables travel as one encoded value, since Kubernetes would expand `$(NAME)`."""
     if not (spec.engine.env or spec.engine.secrets):
         return {_VERSION: __version__}
-    given = {"env": spec.engine.env, "secrets": spec.engine.secrets, "project": spec.cloud.project}
+    given = {"env": step_variables(spec), "secrets": spec.engine.secrets, "project": spec.cloud.project}
     return {_VERSION: __version__, _VARIABLES: encode(json.dumps(given, sort_keys=True))}
+
+
+def step_variables(spec: Spec) -> dict[str, str]:
+    """`engine.env` as the YAML holds it."""
+    return dict(Withholder(spec).data({"engine": {"env": spec.engine.env}})["engine"]["env"])
 
 
 def load_variables() -> None:
@@ -30,9 +36,10 @@ def load_variables() -> None:
     from components.secrets import resolve_secret
 
     given = json.loads(decode(os.environ[_VARIABLES]))
-    os.environ.update(given["env"])
     spec = Spec.model_validate({"cloud": {"project": given["project"]}})
     with plain_errors():
+        refuse_marks(given["env"], "engine.env")
+        os.environ.update(given["env"])
         os.environ.update({name: resolve_secret(reference, spec) for name, reference in given["secrets"].items()})
 
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from components.concealment import Concealer, written_secrets
+from components.concealment import Concealer
 from components.errors import MeshmarkError, UnavailableError
 from components.secrets import resolve_secret
 from components.store.blobs import StoreError, is_remote
@@ -271,11 +271,11 @@ class Supervisor:
     @cached_property
     def _concealer(self) -> Concealer:
         """For the secrets that this step is allowed to read."""
-        values = [secret for _, secret in written_secrets(self._run.spec)]
+        values = []
         for reference in self._run.spec.secrets.values():
             with suppress(MeshmarkError):
                 values.append(resolve_secret(reference, self._run.spec))
-        return Concealer(values)
+        return Concealer.of(self._run.spec, values)
 
 
 def _as_entry(ending: Ending, status: GangStatus, now: float, concealer: Concealer) -> End:

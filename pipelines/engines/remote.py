@@ -3,7 +3,7 @@
 import sys
 from contextlib import suppress
 
-from components.concealment import exposure_warnings
+from components.credentials import exposure_warnings
 from components.errors import BadInputError, MeshmarkError
 from components.images.step import local_source, needs_image, prepare_source
 from components.outcome import Outcome
@@ -14,7 +14,7 @@ from components.steps.plan import is_claimed
 from components.store.blobs import StoreError, open_blobs
 from components.store.result import FORMAT, Stored
 from components.store.runs import Image, Run, checked_run_id
-from pipelines.compile import missing_from_site, pipeline_document
+from pipelines.compile import left_out_of_pipeline, missing_from_site, pipeline_document
 from pipelines.engines.base import Engine, Job, Request, open_engine
 
 _SUBMISSION = "engine.json"
@@ -34,7 +34,7 @@ def submission_of(run: Run) -> Submission | None:
 
 def vet(spec: Spec, engine: Engine, *, dry_run: bool) -> list[str]:
     """Refuses a spec that cannot work. A dry run gets the missing site settings back instead, as warnings."""
-    missing = [*missing_from_site(spec), *engine.missing_settings()]
+    missing = [*missing_from_site(spec), *engine.missing_settings(), *left_out_of_pipeline(spec)]
     tied = portable.tied_to_this_machine(spec)
     portable.refuse(tied if dry_run or spec.target.kind == "local" else tied + missing)
     return missing

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from components.concealment import exposure_warnings
+from components.credentials import exposure_warnings, written_credentials
 from components.errors import BadInputError
 from components.history.index import POINT_MARK
 from components.images.step import local_source, prepare_source
@@ -145,7 +145,7 @@ def _frozen(spec: Spec) -> Spec:
 def _job(spec: Spec, *, dry_run: bool) -> Job:
     """It gives no run id, so that each run takes the engine's."""
     text = spec.model_dump_json(exclude_unset=True, exclude_none=True)
-    if len(encode(text)) > _LONGEST_PARAMETER:
+    if len(encode(text)) > _LONGEST_PARAMETER or written_credentials(spec):  # Engines show and log a parameter.
         name = f"specs/{hashlib.sha256(text.encode()).hexdigest()}.json"
         if not dry_run:
             open_blobs(spec.results).write(name, text.encode())

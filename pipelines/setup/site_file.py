@@ -6,26 +6,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from components.errors import BadInputError
-from components.spec.document import Unquoted, parse_document
+from components.spec.document import parse_document
 from components.spec.layers import combine, parse_override
 from components.spec.load import SITE_FILE, load_spec, read_site
+from components.spec.writing import write_document
 
 BACKUP = f"{SITE_FILE}.bak"
 _EDITOR_LINE = re.compile(r"^# *yaml-language-server:.*\n", re.MULTILINE)
 _HEADER = "# This site's settings, which lie under every spec. `meshmark site KEY=VALUE` changes them.\n"
-
-
-class _Dumper(yaml.SafeDumper):
-    def plain(self, text: Unquoted) -> yaml.Node:
-        """`4` and `true` were written without quotes, and stay so."""
-        tag = self.resolve(yaml.ScalarNode, str(text), (True, False))  # type: ignore[no-untyped-call]
-        return self.represent_scalar(tag, str(text))
-
-
-_Dumper.add_representer(Unquoted, _Dumper.plain)
 
 
 def site_with(words: Sequence[str]) -> str:
@@ -38,7 +27,7 @@ def site_with(words: Sequence[str]) -> str:
     if after == before:
         return text
     kept = "".join(_EDITOR_LINE.findall(text))
-    text = kept + _HEADER + yaml.dump(after, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1000)
+    text = kept + _HEADER + write_document(after)
     load_spec("{format: 1}", site=text, called=f"{SITE_FILE}, with these changes,")
     return text
 

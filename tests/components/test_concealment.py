@@ -5,7 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from components.concealment import Concealer, exposure_warnings, shown_spec
+from components.concealment import Concealer, for_readers, shown_spec
+from components.credentials import exposure_warnings
+from components.errors import BadInputError
 from components.spec.load import load_spec
 from trainer.records import Failed, Heartbeat, Joined, Step, Summary, decode, encode
 
@@ -71,3 +73,28 @@ def test_a_password_in_a_url_is_found_anywhere_in_the_spec():
 
     assert shown_spec(spec)["target"]["runtime_env"] == {"pip": ["a", "git+https://[secret]@example.com/b"]}
     assert [warning.split()[0] for warning in exposure_warnings(spec)] == ["target.runtime_env.pip.1"]
+
+
+def test_a_credential_in_a_command_is_hidden_and_so_is_a_copy_that_has_no_telling_name():
+    key = "0123456789abcdef0123"
+    words = ["workload.kind=command", f"workload.command=login {key}; train hf_access_token=a{key}b steps=9"]
+    spec = load_spec("hello", [*words, f"env.WANDB_API_KEY={key}"])
+
+    assert shown_spec(spec)["workload"]["command"] == "login [secret]; train hf_access_token=[secret] steps=9"
+
+
+def test_a_short_password_is_hidden_only_where_it_was_written():
+    spec = load_spec("hello", ["name=nightly-1", "env.DB_PASSWORD=nightly-1"])
+
+    assert (shown_spec(spec)["name"], shown_spec(spec)["env"]) == ("nightly-1", {"DB_PASSWORD": "[secret]"})
+
+
+def test_a_report_hides_what_an_older_result_kept_in_its_command():
+    stored = {"workload": {"command": ["train", "--api-key", "0123456789abcdef"]}}
+
+    assert for_readers(stored) == {"workload": {"command": ["train", "--api-key", "[secret]"]}}
+
+
+def test_a_refusal_does_not_repeat_a_credential():
+    with pytest.raises(BadInputError, match=r"env is .*HF_TOKEN=\[secret\].*expected a mapping"):
+        load_spec("env: [HF_TOKEN=0123456789abcdef]")

@@ -13,7 +13,13 @@ from pipelines.cli.common import JsonOption, OverridesArgument, SpecArgument, co
 from pipelines.cli.engine_options import EndpointOption, with_endpoint
 from pipelines.cli.site_notes import with_store_origin
 from pipelines.cli.tables import warn
-from pipelines.compile import DEFAULT_SPEC, DEFAULT_STEPS_IMAGE, compile_pipeline, missing_from_site
+from pipelines.compile import (
+    DEFAULT_SPEC,
+    DEFAULT_STEPS_IMAGE,
+    compile_pipeline,
+    left_out_of_pipeline,
+    missing_from_site,
+)
 
 if TYPE_CHECKING:
     from components.spec.model import Spec
@@ -100,7 +106,7 @@ def plan(
     as_json: JsonOption = False,
 ) -> None:
     """Show what would be created, offline."""
-    from components.concealment import exposure_warnings
+    from components.credentials import exposure_warnings
     from components.images.step import describe_image
     from components.readiness import prospective_gang
     from components.spec.load import load_spec
@@ -178,18 +184,18 @@ def compile_command(
     as_json: JsonOption = False,
 ) -> None:
     """Write the pipeline as YAML, with SPEC as the default of its `spec` parameter."""
-    from components.concealment import exposure_warnings
     from components.steps.portable import never_uploaded, tied_to_this_machine
 
     if "=" in spec and ":" not in spec.partition("=")[0] and not Path(spec[:255]).exists():
         spec, overrides = DEFAULT_SPEC, [spec, *(overrides or ())]
     resolved = compile_pipeline(output, spec, overrides or (), steps_image)
     missing = [*tied_to_this_machine(resolved), *missing_from_site(resolved), *never_uploaded(resolved)]
-    for warning in exposure_warnings(resolved):
-        warn(warning)
+    withheld = left_out_of_pipeline(resolved)
+    for warning in withheld:
+        warn(f"The plan step will refuse this YAML. {warning}")
     if as_json:
         image = resolved.engine.steps_image or DEFAULT_STEPS_IMAGE
-        print_json({"pipeline": str(output), "steps_image": image, "missing": missing})
+        print_json({"pipeline": str(output), "steps_image": image, "missing": missing + withheld})
         return
     print(f"Wrote {output}")
     if missing:

@@ -5,8 +5,10 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from components.errors import UnavailableError
 from components.outcome import Outcome
 from components.steps.finish import clean_up
+from components.steps.guard import step_of
 from components.steps.launch import MAX_ITERATIONS, launch, loop_items, parse_item
 from components.steps.parameters import decode, encode
 from components.steps.plan import plan
@@ -79,3 +81,15 @@ def test_clean_up_trusts_the_store_and_stops_a_late_launch(state, outcome):
     assert Run.at(decode(parameter)).result().outcome is outcome
     assert "<html" in Path("report.html").read_text()
     assert not Path("started").exists()
+
+
+def test_a_refusal_that_quotes_a_credential_reaches_neither_the_log_nor_the_result(capsys):
+    parameters = ("hello", "env.HF_TOKEN=hunter2hunter2", "", "", "engine-1")
+    run = plan(*parameters)
+
+    with pytest.raises(SystemExit), step_of(run, "launch"):
+        raise UnavailableError("The webhook denied HF_TOKEN: hunter2hunter2.")
+    clean_up(*parameters, "FAILED", "report.html")
+
+    assert Run.at(decode(run)).result().reason == "The webhook denied HF_TOKEN: [secret]."
+    assert "hunter2" not in str(capsys.readouterr()) + Path("report.html").read_text()

@@ -173,12 +173,23 @@ def test_long_names_stay_distinct_and_other_peoples_schedules_are_left_alone(ver
     assert len(vertex.schedules) == 2
 
 
-def test_a_credential_that_a_request_would_hold_is_warned_of(command):
-    words = ("gke-cpu-hello", "engine.env.HTTPS_PROXY=http://me:s3cret@proxy", "--engine=kfp", "--dry-run")
+@pytest.mark.parametrize("start", [("run", "nightly.yaml"), NIGHTLY])
+def test_a_credential_in_the_steps_variables_is_refused_and_no_request_holds_it(engine, site, command, start):
+    words = (*start, "engine.env.HTTPS_PROXY=http://me:s3cret@proxy", engine.flag)
 
-    for start in (("run",), ("schedule", "create", "--cron=0 2 * * *")):
-        command(*start, *words)
-        assert "engine.env.HTTPS_PROXY seems to hold a credential" in command.errors
+    assert "Move it to engine.secrets.HTTPS_PROXY" in command(*words, exit_code=2)["error"]
+    assert not engine.requests
+    assert "s3cret" not in str(command(*words, "--dry-run")) + command.errors
+    assert "engine.env.HTTPS_PROXY seems to hold a credential" in command.errors
+
+
+def test_a_schedule_reads_a_spec_with_a_credential_from_the_store(kfp, site, command):
+    command(*NIGHTLY, "env.HF_TOKEN=hunter2hunter2", "--engine=kfp")
+
+    (schedule,) = kfp.recurring.values()
+    assert "hunter2" not in str(schedule)
+    spec = spec_from_parameters(schedule["runtime_config"]["parameters"]["spec"], "", "")
+    assert spec.env == {"HF_TOKEN": "hunter2hunter2"}
 
 
 def test_kfp_says_that_it_cannot_honour_a_time_zone(kfp, site, command):
