@@ -10,6 +10,7 @@ from components.errors import BadInputError
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 40
 MAX_VALUES = 100_000
+NO_SPEC = "{format: 1}"  # For a command that the site file and overrides alone describe.
 
 _TOO_DEEP = f"values nest more than {MAX_DEPTH} levels deep"
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})

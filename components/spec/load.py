@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from components.errors import BadInputError
-from components.spec.document import MAX_BYTES, parse_document
+from components.spec.document import MAX_BYTES, NO_SPEC, parse_document
 from components.spec.env_file import parse_env_file
 from components.spec.explain import explain
 from components.spec.layers import combine, parse_override
@@ -73,7 +73,7 @@ def find_spec(spec: str) -> tuple[str, str, str | None]:
     if preset := presets().get(word.lower()):
         return f"The preset {preset.stem}", preset.read_text(encoding="utf-8"), preset.stem
     if "\n" in spec.lstrip().removesuffix("\n") or word.startswith("{") or re.search(r":\s", word):
-        return "The text given", spec, None
+        return "The default spec" if spec == NO_SPEC else "The text given", spec, None
     if "=" in word:
         raise BadInputError(f"Name a spec before the override {word!r}, as in `meshmark run hello {word}`.")
     hint = _file_meant(word) or near_match(word, presets())

@@ -17,6 +17,7 @@ REMOTE_ENGINES = ("vertex", "kfp")
 # Tells meshmark's schedules from the others in a project or installation.
 SCHEDULE_PREFIX = "meshmark "
 _LONGEST_NAME = 110  # Display names take 128 characters.
+KEPT_OF_NAME = _LONGEST_NAME - 9  # The start of a longer name, which stays as it is.
 
 Request = dict[str, Any]  # A body in the REST API's own spelling.
 
@@ -114,7 +115,7 @@ def short_name(name: str) -> str:
     """The benchmark's name, cut if a display name could not hold it, and still distinct."""
     if len(name) <= _LONGEST_NAME:
         return name
-    return f"{name[: _LONGEST_NAME - 9]}~{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+    return f"{name[:KEPT_OF_NAME]}~{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
 def slug(text: str, most: int) -> str:

@@ -15,7 +15,7 @@ from components.steps.parameters import encode
 from components.store.blobs import open_blobs
 from components.text import near_match
 from pipelines.compile import pipeline_document
-from pipelines.engines.base import Engine, Job, Request, Schedule, open_engine, short_name
+from pipelines.engines.base import KEPT_OF_NAME, Engine, Job, Request, Schedule, open_engine, short_name
 from pipelines.engines.cron import Timing
 from pipelines.engines.remote import build_here, builds_here, vet
 
@@ -47,6 +47,11 @@ def check(specs: Sequence[Spec], engine_name: str, timings: Sequence[Timing], *,
     """Refuses what cannot work, and returns warnings."""
     warnings = []
     for spec in specs:
+        if len(specs) > 1 and POINT_MARK not in short_name(spec.name):
+            raise BadInputError(
+                "This sweep's name is too long for an engine to keep, so its points could not be paused or deleted "
+                f"together. Give it a name of at most {KEPT_OF_NAME - len(POINT_MARK)} characters."
+            )
         warnings += vet(spec, open_engine(engine_name, spec), dry_run=dry_run) + exposure_warnings(spec)
         if builds_here(spec):
             warnings.append(

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from components.errors import BadInputError
-from components.spec.document import parse_document
+from components.spec.document import NO_SPEC, parse_document
 from components.spec.layers import combine, parse_override
 from components.spec.load import SITE_FILE, load_spec, read_site
 from components.spec.writing import write_document
@@ -28,7 +28,7 @@ def site_with(words: Sequence[str]) -> str:
         return text
     kept = "".join(_EDITOR_LINE.findall(text))
     text = kept + _HEADER + write_document(after)
-    load_spec("{format: 1}", site=text, called=f"{SITE_FILE}, with these changes,")
+    load_spec(NO_SPEC, site=text, called=f"{SITE_FILE}, with these changes,")
     return text
 
 

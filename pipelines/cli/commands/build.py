@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from components.spec.document import NO_SPEC
 from pipelines.cli.common import DryRunOption, JsonOption, OverridesArgument, SpecArgument, print_json
 
 commands = typer.Typer()
@@ -16,7 +17,7 @@ StepsBaseOption = Annotated[
 
 @commands.command(rich_help_panel="Prepare a site")
 def build(
-    spec: SpecArgument = "{format: 1}",
+    spec: SpecArgument = NO_SPEC,
     overrides: OverridesArgument = None,
     steps: StepsOption = False,
     steps_base: StepsBaseOption = None,
@@ -39,7 +40,7 @@ def build(
         raise BadInputError("--steps-base goes with --steps. The trainer's base is image.base=IMAGE.")
     words = overrides or []
     if re.match(r"[\w.]+=", spec):
-        spec, words = "{format: 1}", [spec, *words]
+        spec, words = NO_SPEC, [spec, *words]
     loaded = load_spec(spec, words)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the build is cancelled on the way out.
     if steps:

@@ -169,7 +169,9 @@ def check(spec: SpecArgument, overrides: OverridesArgument = None, as_json: Json
             out.print(f"{finding.level:<8} {finding.subject}: {message}", style=style, soft_wrap=True)
             if finding.fix:
                 out.print(f"{'':<8} Fix: {finding.fix}", soft_wrap=True)
-        out.print("Ready." if ready else "Not ready.", style="bold")
+        warned = any(finding.level == "warning" for finding in findings)
+        verdict = "Ready, unless a warning above applies." if warned else "Ready."
+        out.print(verdict if ready else "Not ready.", style="bold")
     raise typer.Exit(0 if ready else Outcome.UNAVAILABLE.exit_code)
 
 

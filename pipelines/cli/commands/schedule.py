@@ -124,10 +124,11 @@ _add_change("delete", "Delete a schedule. Its runs and results stay.")
 
 
 def _connected(engine: str, overrides: list[str] | None, endpoint: str | None) -> "Engine":
+    from components.spec.document import NO_SPEC
     from components.spec.load import load_spec
     from pipelines.engines.base import open_engine
 
-    opened = open_engine(engine, load_spec("{format: 1}", with_endpoint(overrides, endpoint)))
+    opened = open_engine(engine, load_spec(NO_SPEC, with_endpoint(overrides, endpoint)))
     opened.connect()
     return opened
 

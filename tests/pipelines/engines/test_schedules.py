@@ -154,9 +154,10 @@ def test_a_staggered_sweeps_points_start_one_after_another(engine, site, command
         ("hardware.hosts=1,2 --sweep --stagger=90s", "whole minutes"),
         ("hardware.hosts=1,2 --sweep --stagger=soon", "whole minutes"),
         ("hardware.hosts=1,2,4 --sweep --stagger=12h", "at the same time"),
+        (f"hardware.hosts=1,2 --sweep name={'n' * 101}", "at most 100 characters"),
     ],
 )
-def test_a_stagger_that_cannot_work_is_refused(site, command, words, fix):
+def test_a_sweep_that_cannot_be_scheduled_is_refused(site, command, words, fix):
     assert fix in command(*NIGHTLY, *words.split(), "--engine=kfp", "--dry-run", exit_code=2)["error"]
 
 
