@@ -43,6 +43,7 @@ class Batch(GoogleStandIn):
         self.jobs = {}  # By id.
         self.tasks = {}
         self.secrets = {}  # By the version's full name.
+        self.unreachable = []  # Locations whose tasks a list leaves out.
         self.on_create = self.run  # What becomes of a new job.
         self._processes = {}
 
@@ -127,7 +128,7 @@ class Batch(GoogleStandIn):
 
     def projects_locations_jobs_taskGroups_tasks_list(self, call):
         name = self._find(call.parameters["parent"].removesuffix("/taskGroups/group0"))
-        return _page("tasks", self.tasks.get(name, []), call)
+        return {"unreachable": self.unreachable} if self.unreachable else _page("tasks", self.tasks.get(name, []), call)
 
     def _find(self, path):
         if (name := path.rpartition("/")[2]) not in self.jobs or self.jobs[name]["name"] != path:

@@ -1,13 +1,14 @@
 """Cloud Logging's entries.list, with as much of its query language as meshmark uses."""
 
 import json
+import math
 import operator
 import re
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from tests.standins.discovery import GoogleStandIn, Violation
+from tests.standins.discovery import ApiError, GoogleStandIn, Violation
 
 _TOKEN = re.compile(r'\s*(?:(AND|OR|\(|\))|([\w.]+)(=~|>=|<=|=|:)("[^"\\]*"|[A-Z]+))')
 _SEVERITIES = ["DEFAULT", "DEBUG", "INFO", "NOTICE", "WARNING", "ERROR", "CRITICAL"]
@@ -32,6 +33,10 @@ class CloudLogging(GoogleStandIn):
         super().__init__()
         self.entries = []
         self.task_id = "{}-group0-{}"  # Batch's documentation also shows task/UID-group0-N/0/0.
+        self.quota = math.inf  # Reads that are answered in any minute. A refused one does not count.
+        self.answered_at = []
+        self.page_size = 1000
+        self.empty_pages = 0  # With which each search begins, as when the service has run out of time.
 
     def write(self, job, task, text, *, at=None, source="task", severity="INFO"):
         with self.lock:
@@ -50,10 +55,14 @@ class CloudLogging(GoogleStandIn):
         body = call.body
         if len(body["filter"]) > 20_000 or body["orderBy"] not in ("timestamp asc", "timestamp desc"):
             raise Violation("The filter is too long, or the order is unknown")
+        if sum(at > time.time() - 60 for at in self.answered_at) >= self.quota:
+            raise ApiError(429, "Quota exceeded for quota metric 'Read requests' and limit 'Read requests per minute'")
+        self.answered_at.append(time.time())
+        if (first := int(body.get("pageToken", -self.empty_pages))) < 0:
+            return {"nextPageToken": str(first + 1)}
         found = filter(_parse(body["filter"]), self.entries)
         ordered = sorted(found, key=lambda x: (x["timestamp"], x["insertId"]), reverse=body["orderBy"].endswith("desc"))
-        first = int(body.get("pageToken", 0))
-        last = first + min(body["pageSize"], 1000)
+        last = first + min(body["pageSize"], self.page_size)
         reply = {"entries": ordered[first:last], "nextPageToken": last < len(ordered) and str(last)}
         return {key: value for key, value in reply.items() if value}
 

@@ -3,6 +3,8 @@
 Each reading process keeps to its part of the run's share. One request serves all the hosts that it is asked about.
 To end a gang, a process reads every host, at the whole run's rate. So that few do that at once, each first waits
 for a time of its own, and the first to delete the job relieves the rest.
+
+Supervision takes a read that brings no lines for the host's silence. So such a read rests on a recent reply, or fails.
 """
 
 import json
@@ -14,18 +16,22 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import NamedTuple
 
+from components.errors import UnavailableError
 from components.targets.base import LogLine
 from components.targets.batch.entries import task_of, text_of, to_nanoseconds, to_rfc3339
 from components.targets.batch.job import GREETING, Object
-from components.targets.batch.services import Logging
+from components.targets.batch.services import LOG_PAGE, LOGGING_PATIENCE_S, Logging
 
 # The number of steps that follow a large gang.
 _MOST_READERS = 32
 # A filter may have 20,000 characters.
 _TASKS_IN_A_FILTER = 100
 _LINES_AT_ONCE = 20_000
+# How long reading may put off the deletion of a job that someone has come to close.
+_CLOSING_S = 60.0
 _GREETING = re.compile(rf"{GREETING}(\d+) (\S*)")
 
 
@@ -42,6 +48,13 @@ class Greeting(NamedTuple):
     at: float
 
 
+class _Refusal(NamedTuple):
+    """One request's failure stands for every host, which would otherwise each wait as long for their own."""
+
+    error: UnavailableError
+    until: float
+
+
 @dataclass
 class _Tail:
     """What has been fetched of one task's log: everything after `start`."""
@@ -50,17 +63,27 @@ class _Tail:
     lines: list[tuple[Position, str]] = field(default_factory=list)
     due_at: float = 0.0  # When it may be asked for again, by the monotonic clock.
 
-    def after(self, position: Position) -> list[tuple[Position, str]]:
-        """Forgets the rest. A request fills only empty tails, so this needs no lock."""
-        self.start, unread = position, self.lines
-        if unread:
-            self.lines = unread = [line for line in unread if line[0] > position]
+    def take(self, position: Position) -> list[tuple[Position, str]]:
+        """The lines after `position`. It leaves the tail empty, and so a part of the next request.
+
+        A request fills only empty tails, so this needs no lock.
+        """
+        fetched = self.lines
+        unread = [line for line in fetched if line[0] > position]
+        self.start = unread[-1][0] if unread else position
+        if fetched:
+            self.lines = []
         return unread
 
 
 def reading_interval(hosts: int, reads_per_minute: float) -> float:
     """The seconds between one process's reads."""
     return 60 / reads_per_minute * min(hosts, _MOST_READERS)
+
+
+def lines_per_minute(hosts: int, reads_per_minute: float) -> float:
+    """How fast each host may write before the reading falls behind."""
+    return LOG_PAGE * 60 / reading_interval(hosts, reads_per_minute) / math.ceil(hosts / _MOST_READERS)
 
 
 class JobLogs:
@@ -74,16 +97,18 @@ class JobLogs:
         hosts: int,
         reads_per_minute: float,
         delay_s: float,
+        stall_s: float,
         is_saved: Callable[[], bool] = lambda: False,
-        clock: Callable[[], float] = time.monotonic,
-        sleep: Callable[[float], None] = time.sleep,
     ) -> None:
         """`is_saved` says whether another process has stored every host's log, for good."""
         self._is_saved = is_saved
         self._logging, self._uid, self._delay_s = logging, job["uid"], delay_s
         self._created = to_nanoseconds(job["createTime"])
         self._gap_s, self._interval_s = 60 / reads_per_minute, reading_interval(hosts, reads_per_minute)
-        self._clock, self._sleep = clock, sleep
+        # The age at which a reply no longer tells that a host is silent. A read then waits for the next one.
+        self._fresh_s = min(self._interval_s, stall_s / 4 - delay_s)
+        self._stall_s, self._give_up_at, self._has_ended = stall_s, math.inf, False
+        self._refusal: _Refusal | None = None
         self._lock = threading.Lock()
         self._tails: dict[int, _Tail] = {}
         self._own_hosts = math.ceil(hosts / _MOST_READERS)
@@ -96,13 +121,14 @@ class JobLogs:
     def learn_greetings(self, tasks: Iterable[int], *, urgently: bool = False) -> None:
         """Looks for the first lines of these tasks, unless it has them or has looked a moment ago."""
         with self._lock:
-            if set(tasks) <= self.greetings.keys() or not (urgently or self._clock() >= self._greetings_due_at):
+            if set(tasks) <= self.greetings.keys() or not (urgently or time.monotonic() >= self._greetings_due_at):
                 return
-            for entry in self._entries(f'{self._scope("task")} AND textPayload:"{GREETING.strip()}"'):
+            condition = f'{self._scope("task")} AND textPayload:"{GREETING.strip()}"'
+            for entry in chain.from_iterable(self._pages(condition)):
                 if said := _GREETING.fullmatch(text_of(entry)):
                     at = to_nanoseconds(entry["timestamp"]) / 1e9
                     self.greetings.setdefault(task_of(entry), Greeting(int(said[1]), said[2], at))
-            self._greetings_due_at = self._clock() + self._interval_s
+            self._greetings_due_at = time.monotonic() + self._interval_s
 
     def last_words(self, task: int | None) -> list[str]:
         """The last errors of Batch's agent and of Docker, and any refusal, for a task that never began its program."""
@@ -110,9 +136,8 @@ class JobLogs:
         with self._lock:
             if key not in self._last_words:
                 own = f"({self._scope('task')} AND {self._of_task(task)}) OR " if task is not None else ""
-                self._pace()
                 condition = f"{own}({self._scope('agent')} AND severity>=ERROR)"
-                entries = self._logging.page(condition, newest_first=True, size=20).get("entries", ())
+                entries = next(filter(None, self._pages(condition, newest_first=True, size=20)), [])
                 # A task's own lines say more than the agent's report that it failed.
                 told = [each for each in entries if each["logName"].endswith("task_logs")] or entries
                 self._last_words[key] = [text_of(entry) for entry in reversed(told[:3])]
@@ -126,24 +151,36 @@ class JobLogs:
         if tail := self._tails.get(task):
             tail.due_at = 0.0
 
+    def wait_out_refusals(self) -> None:
+        """Every task has ended. Waiting now holds no VM, and giving up would lose the measurement."""
+        if not self._has_ended:
+            self._has_ended, self._give_up_at, self._refusal = True, math.inf, None
+
+    def close_soon(self) -> None:
+        """This process follows no host. It has come to store what is left and to delete the job."""
+        self._own_hosts, self._give_up_at = 0, time.monotonic() + _CLOSING_S
+
     def read(self, task: int, cursor: str) -> tuple[list[LogLine], str]:
+        asked_at = time.monotonic()
         position = Position(*json.loads(cursor)) if cursor else Position(self._created)
         tail = self._tails.get(task)
         if tail is None or position < tail.start:
             tail = self._tails[task] = _Tail(position)
         if len(self._own_tasks) < self._own_hosts:
             self._own_tasks.add(task)
-        while not (unread := tail.after(position)) and self._clock() >= tail.due_at:
+        while not (unread := tail.take(position)) and asked_at >= tail.due_at:
+            if (refusal := self._refusal) and asked_at < refusal.until and not tail.lines:
+                raise refusal.error
             if task not in self._own_tasks:
-                self._fast_until = self._clock() + self._interval_s
+                self._fast_until = time.monotonic() + self._interval_s
             # Another thread's request may bring this tail too, so there is no waiting in line.
             if self._lock.acquire(timeout=0.02):
                 try:
-                    if not tail.lines and self._clock() >= tail.due_at:
+                    if not tail.lines and asked_at >= tail.due_at and self._refusal is refusal:
                         self._fetch(task)
                 finally:
                     self._lock.release()
-        unread = unread or tail.after(position)
+        unread = unread or tail.take(position)
         kept = [LogLine(at.nanoseconds / 1e9, text) for at, text in unread if not _GREETING.fullmatch(text)]
         end = json.dumps(unread[-1][0]) if unread else cursor
         return self.read(task, end) if unread and not kept else (kept, end)
@@ -161,45 +198,66 @@ class JobLogs:
             for task, tail in tails.items()
         )
         # Entries arrive out of order, so the newest are left until those before them must have come.
-        settled = to_rfc3339(round((time.time() - self._delay_s) * 1e9))
-        condition, token = f'{self._scope("task")} AND timestamp<="{settled}" AND ({wanted})', ""
+        began, settled = time.monotonic(), to_rfc3339(round((time.time() - self._delay_s) * 1e9))
         found: dict[int, list[tuple[Position, str]]] = defaultdict(list)
+        due_at, refusal = 0.0, None
+        try:
+            if self._collect(f'{self._scope("task")} AND timestamp<="{settled}" AND ({wanted})', found):
+                due_at = began + self._fresh_s
+        except UnavailableError as error:  # The pages before it are good.
+            refusal = _Refusal(error, time.monotonic() + self._interval_s)
+        for task, tail in tails.items():
+            tail.lines, tail.due_at = found[task], due_at
+        self._refusal = refusal
+
+    def _collect(self, condition: str, found: dict[int, list[tuple[Position, str]]]) -> bool:
+        """Adds lines to `found`, by task, and says whether there are no more."""
+        token = ""
         while True:
-            page = self._logging.page(condition, token=token)
+            page = self._logging.page(condition, token=token, patience_s=self._patience())
             for entry in page.get("entries", ()):
                 position = Position(to_nanoseconds(entry["timestamp"]), entry["insertId"])
                 found[task_of(entry)].append((position, text_of(entry)))
-            token = page.get("nextPageToken", "")
-            if not token or sum(map(len, found.values())) >= _LINES_AT_ONCE:
-                break
+            if not (token := page.get("nextPageToken", "")):
+                return True
+            if time.monotonic() >= self._give_up_at:
+                raise UnavailableError("The rest of the logs is in Cloud Logging alone: reading it would hold the VMs.")
+            if sum(map(len, found.values())) >= _LINES_AT_ONCE:
+                return False
             self._pace()
-        for task, tail in tails.items():
-            tail.lines, tail.due_at = found[task], 0.0 if token else self._clock() + self._interval_s
+
+    def _patience(self) -> float:
+        if self._has_ended:
+            return max(LOGGING_PATIENCE_S, 2 * self._stall_s)
+        return max(1.0, min(LOGGING_PATIENCE_S, self._give_up_at - time.monotonic()))
 
     def _is_relieved(self) -> bool:
         while not self._is_saved():
             if not self._giving_way_s:
                 return False
-            self._sleep(nap_s := min(self._giving_way_s, 2 * self._gap_s))
+            time.sleep(nap_s := min(self._giving_way_s, 2 * self._gap_s))
             self._giving_way_s -= nap_s
-            self._fast_until = self._clock() + self._interval_s
+            self._fast_until = time.monotonic() + self._interval_s
         return True
 
-    def _entries(self, condition: str) -> Iterator[Object]:
+    def _pages(self, condition: str, *, newest_first: bool = False, size: int = LOG_PAGE) -> Iterator[list[Object]]:
+        """A page may be empty and yet not the last."""
         token = None
         while token != "":
             self._pace()
-            page = self._logging.page(condition, token=token or "")
-            yield from page.get("entries", ())
+            page = self._logging.page(
+                condition, token=token or "", newest_first=newest_first, size=size, patience_s=self._patience()
+            )
+            yield page.get("entries", [])
             token = page.get("nextPageToken", "")
 
     def _pace(self) -> None:
         while True:
-            gap_s = self._gap_s if self._clock() < self._fast_until else self._interval_s
-            if (left := self._requested_at + gap_s - self._clock()) <= 0:
+            gap_s = self._gap_s if time.monotonic() < self._fast_until or not self._own_hosts else self._interval_s
+            if (left := self._requested_at + gap_s - time.monotonic()) <= 0:
                 break
-            self._sleep(min(left, self._gap_s))
-        self._requested_at = self._clock()
+            time.sleep(min(left, self._gap_s))
+        self._requested_at = time.monotonic()
 
     def _scope(self, source: str) -> str:
         name = f"projects/{self._logging.project}/logs/batch_{source}_logs"

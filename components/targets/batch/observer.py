@@ -80,6 +80,8 @@ class Observer:
     def _listen(self, tasks: Sequence[_Task]) -> None:
         ended = {index for index, task in enumerate(tasks) if task.ended_at and task.began_at}
         running = [index for index, task in enumerate(tasks) if task.state == "RUNNING"]
+        if all(task.ended_at for task in tasks):
+            self._logs.wait_out_refusals()
         self._logs.learn_greetings(ended - self._ended, urgently=True)
         self._logs.learn_greetings(running)
         for index in ended - self._ended:

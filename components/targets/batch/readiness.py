@@ -11,7 +11,7 @@ from components.spec.batch import BatchTarget
 from components.spec.model import Spec
 from components.targets.base import Finding, Level
 from components.targets.batch.job import Object, machine_type
-from components.targets.batch.logs import reading_interval
+from components.targets.batch.logs import lines_per_minute, reading_interval
 from components.targets.batch.services import Batch, Compute, Logging
 
 # Compute Engine shows no quota for later GPUs: theirs are in the Cloud Quotas API.
@@ -22,6 +22,8 @@ _QUOTAS = {
     "a100-80gb": "NVIDIA_A100_80GB_GPUS",
 }
 _ALL_REGIONS = "GPUS_ALL_REGIONS"
+# A step each second, and a heartbeat every ten.
+_USUAL_LINES_PER_MINUTE = 66
 
 
 def check_batch(spec: Spec, section: BatchTarget) -> list[Finding]:
@@ -139,5 +141,9 @@ def _cautions(spec: Spec, section: BatchTarget) -> Iterator[Finding]:
         yield Finding(Level.WARNING, "network", message, "For the full bandwidth, set target.kind=jobset.")
     age_s = reading_interval(machines.total_hosts, section.log_reads_per_minute) + section.log_delay
     if spec.limits.stall < 2 * age_s:
-        message = f"Logs are read up to {age_s:.0f} s late, so a healthy host could seem to have stalled."
-        yield Finding(Level.WARNING, "logs", message, f"Set limits.stall={format_duration(round(3 * age_s))}")
+        message = f"Logs are read up to {age_s:.0f} s late, so every look at the hosts must wait for them."
+        yield Finding(Level.WARNING, "logs", message, f"Set limits.stall={format_duration(round(4 * age_s))}")
+    if (lines := lines_per_minute(machines.total_hosts, section.log_reads_per_minute)) < _USUAL_LINES_PER_MINUTE:
+        message = f"If hosts each write over {lines:.0f} lines a minute, reading falls behind and a hang shows late."
+        fix = f"Raise target.log_reads_per_minute, within Cloud Logging's quota for reads. {_ask_for_more(spec)}"
+        yield Finding(Level.WARNING, "logs", message, fix)

@@ -15,8 +15,9 @@ from components.spec.model import Spec
 from components.targets.batch.job import MANAGED_BY, Object
 
 _PAGE = 1000
+LOG_PAGE = 1000
 # Other readers in the project may use up Cloud Logging's quota, which comes back each minute.
-_LOGGING_PATIENCE_S = 150.0
+LOGGING_PATIENCE_S = 150.0
 
 
 def project_of(spec: Spec) -> str:
@@ -67,6 +68,8 @@ class Batch:
         token = ""
         while True:
             page = self._call(f"list Batch {field}", method, **request, page_size=_PAGE, page_token=token)
+            if page.unreachable:  # A task that is left out would seem never to have started.
+                raise UnavailableError(f"Cannot list Batch {field}: Batch cannot reach {', '.join(page.unreachable)}.")
             found += map(_plain, getattr(page, field))
             if not (token := page.next_page_token):
                 return found
@@ -95,7 +98,15 @@ class Logging(RestClient):
             Service(name="logging", title="Cloud Logging", project=self.project, role="roles/logging.viewer")
         )
 
-    def page(self, condition: str, *, token: str = "", newest_first: bool = False, size: int = _PAGE) -> Object:
+    def page(
+        self,
+        condition: str,
+        *,
+        token: str = "",
+        newest_first: bool = False,
+        size: int = LOG_PAGE,
+        patience_s: float = LOGGING_PATIENCE_S,
+    ) -> Object:
         body = {
             "resourceNames": [f"projects/{self.project}"],
             "filter": condition,
@@ -103,7 +114,7 @@ class Logging(RestClient):
             "pageSize": size,
             **({"pageToken": token} if token else {}),
         }
-        return self.send("read the hosts' logs", "v2/entries:list", body, patience_s=_LOGGING_PATIENCE_S)
+        return self.send("read the hosts' logs", "v2/entries:list", body, patience_s=patience_s)
 
 
 class Compute(RestClient):

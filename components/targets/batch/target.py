@@ -41,18 +41,23 @@ class BatchJobs:
         self._batch.create(gang.name, self.manifests(gang)[0])
 
     def observe(self, gang: Gang) -> GangStatus:
+        return self._observe(gang, to_close=False)
+
+    def _observe(self, gang: Gang, *, to_close: bool) -> GangStatus:
         # The job comes first, so that its tasks are no older than a state that says that they have all ended.
         if (job := self._live_job(gang)) is None:
             self._ended_by_a_step.setdefault(gang.name, False)
             return GangStatus(state=GangState.ABSENT)
         if gang.name not in self._watched:
             self._watched[gang.name] = self._watch(gang, job)
+            if to_close:
+                self._watched[gang.name][1].close_soon()
         return self._watched[gang.name][0].status(job, self._batch.tasks(gang.name))
 
     def read_log(self, gang: Gang, host: int, cursor: str) -> tuple[list[LogLine], str]:
         with self._lock:
-            if gang.name not in self._watched:
-                self.observe(gang)
+            if gang.name not in self._watched:  # Supervision reads before it has looked only once an attempt has ended.
+                self._observe(gang, to_close=True)
         observer, logs = self._watched.get(gang.name, (None, None))
         task = observer.task_of(host) if observer else None
         try:
@@ -104,6 +109,7 @@ class BatchJobs:
             hosts=gang.hosts,
             reads_per_minute=share,
             delay_s=delay_s,
+            stall_s=self._spec.limits.stall,
             is_saved=lambda: self._logs_are_saved(gang),
         )
         return Observer(logs, gang.hosts, delay_s=delay_s, queues=self._spec.hardware.capacity == "flex-start"), logs

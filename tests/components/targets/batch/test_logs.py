@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from components.errors import UnavailableError
 from components.spec.load import load_spec
 from components.targets.batch.logs import JobLogs
 from components.targets.batch.services import Logging
@@ -17,14 +18,8 @@ JOB = {"name": f"projects/{PROJECT}/locations/l/jobs/j", "uid": "j-1", "createTi
 
 def open_logs(hosts, *, reads_per_minute=30, delay_s=0, **options):
     logging = Logging(load_spec("hello", ON_BATCH, site=""))
+    options = {"stall_s": 86400, **options}
     return JobLogs(logging, JOB, hosts=hosts, reads_per_minute=reads_per_minute, delay_s=delay_s, **options)
-
-
-class Clock:
-    now = 0.0
-
-    def sleep(self, seconds):
-        self.now += seconds
 
 
 def drain(logs, task, cursor=""):
@@ -37,10 +32,10 @@ def drain(logs, task, cursor=""):
 
 
 @pytest.mark.parametrize("hosts", [1, 2, 32, 500])
-def test_all_the_steps_together_keep_to_the_runs_share_of_the_quota(batch, hosts):
-    steps, clock = min(hosts, 32), Clock()
+def test_all_the_steps_together_keep_to_the_runs_share_of_the_quota(batch, clock, hosts):
+    steps = min(hosts, 32)
     own = range(-(-hosts // 32))
-    logs = open_logs(hosts, clock=lambda: clock.now, sleep=clock.sleep)
+    logs = open_logs(hosts)
     cursors, heard, written = dict.fromkeys(own, ""), {task: [] for task in own}, []
     for look in range(12):
         written.append(f"line {look}")
@@ -60,7 +55,7 @@ def test_hosts_that_are_asked_about_together_share_requests(batch):
     for task in range(64):
         batch.logging.write(JOB, task, f"from {task}")
     logs = open_logs(64, reads_per_minute=300)
-    logs._interval_s = 600  # Nothing falls due again, however slow this machine is.
+    logs._interval_s = logs._fresh_s = 600  # Nothing falls due again, however slow this machine is.
 
     with ThreadPoolExecutor(16) as threads:
         heard = list(threads.map(lambda task: drain(logs, task)[0], range(64)))
@@ -103,9 +98,8 @@ def test_a_record_is_still_a_record_after_batch_has_taken_its_json_apart(batch):
     assert '{"mesh":[2,4],"é":1e+300}' in texts[1]
 
 
-def test_a_step_is_fast_only_while_it_reads_other_steps_hosts(batch):
-    clock = Clock()
-    logs = open_logs(32, clock=lambda: clock.now, sleep=clock.sleep)
+def test_a_step_is_fast_only_while_it_reads_other_steps_hosts(batch, clock):
+    logs = open_logs(32)
     for task in range(3):
         drain(logs, task)
     assert clock.now == 4
@@ -116,10 +110,10 @@ def test_a_step_is_fast_only_while_it_reads_other_steps_hosts(batch):
     assert clock.now == 604 + 64
 
 
-def test_of_the_steps_that_see_a_task_end_only_the_first_few_read_every_host(batch):
+def test_of_the_steps_that_see_a_task_end_only_the_first_few_read_every_host(batch, clock):
     def requests_for_others(deleted_at):
-        clock = Clock()
-        logs = open_logs(32, clock=lambda: clock.now, sleep=clock.sleep, is_saved=lambda: clock.now >= deleted_at)
+        clock.now = 0.0
+        logs = open_logs(32, is_saved=lambda: clock.now >= deleted_at)
         drain(logs, 0)
         logs.hurry(5)
         before = len(batch.logging.calls)
@@ -132,10 +126,36 @@ def test_of_the_steps_that_see_a_task_end_only_the_first_few_read_every_host(bat
     assert requests_for_others(deleted_at=math.inf) == 1
 
 
-def test_a_process_that_comes_to_close_the_run_gives_way_to_nobody(batch):
-    clock = Clock()
-    logs = open_logs(32, clock=lambda: clock.now, sleep=clock.sleep)
+def test_a_process_that_comes_to_close_the_run_gives_way_to_nobody(batch, clock):
+    logs = open_logs(32)
     logs.hurry(5)
     drain(logs, 0)
     drain(logs, 5)
     assert clock.now == 2
+
+
+def test_an_empty_page_is_not_the_last(batch):
+    batch.logging.empty_pages, logs = 2, open_logs(1, reads_per_minute=1e6)
+    for text in ("meshmark-host 0 vm", "no space left"):
+        batch.logging.write(JOB, 0, text)
+
+    logs.learn_greetings([0])
+
+    assert logs.greetings[0].vm == "vm"
+    assert drain(logs, 0)[0] == ["no space left"]
+    assert logs.last_words(0)[-1] == "no space left"
+
+
+def test_the_pages_before_a_refusal_are_kept(batch, clock):
+    batch.logging.page_size, logs = 2, open_logs(1)
+    for text in "abcde":
+        batch.logging.write(JOB, 0, text)
+    clock.at(3, lambda: setattr(batch.logging, "quota", 0))
+
+    lines, cursor = logs.read(0, "")
+    with pytest.raises(UnavailableError, match="Read requests per minute"):
+        logs.read(0, cursor)
+    batch.logging.quota = 60
+    clock.sleep(2)
+
+    assert ([line.text for line in lines], drain(logs, 0, cursor)[0]) == ([*"abcd"], ["e"])

@@ -83,6 +83,13 @@ def test_a_host_is_starting_until_its_container_speaks(launch):
     assert [host.state for host in target.observe(gang).hosts] == [HostState.STARTING, HostState.RUNNING]
 
 
+def test_a_list_that_lacks_a_location_is_an_outage_and_says_nothing_of_the_hosts(batch, launch):
+    target, gang = launch(greeted=[0, 1])
+    batch.unreachable = ["us-central1"]
+    with pytest.raises(UnavailableError, match="cannot reach us-central1"):
+        target.observe(gang)
+
+
 def test_a_stock_out_is_waited_for_and_says_nothing_about_the_code(batch, launch):
     target, gang = launch()
     batch.move(gang.name, "SCHEDULED", EXHAUSTED)

@@ -24,6 +24,11 @@ def test_a_project_with_the_machine_and_the_quota_is_ready(batch):
         (["hardware.hosts=5"], Level.NEVER, "needs 5 of NVIDIA_T4_GPUS"),
         (["target.instance_template=absent"], Level.NEVER, "no global instance template"),
         (["target.log_delay=4m"], Level.WARNING, "Set limits.stall"),
+        (
+            ["hardware.accelerator=cpu", "hardware.hosts=1000", "target.log_reads_per_minute=30"],
+            Level.WARNING,
+            "29 lines",
+        ),
     ],
 )
 def test_each_obstacle_is_named_once_with_its_fix(batch, overrides, level, words):
