@@ -30,11 +30,11 @@ def check_capacity(request: Request, gke: Gke | None) -> list[Finding]:
     pools = gke.pools(request, demand) if gke else []
     findings = gke.pool_findings([pool for pool in pools if not pool.unmet]) if gke else []
     nodes: list[Node] = []
-    others: list[dict[str, str]] = []  # The labels of nodes that do not match.
+    others: list[tuple[list[str], dict[str, str]]] = []
     try:
         for item in request.api.items(NODES.path()):
-            if demand.unmet_labels(labels_of(item)):
-                others.append(labels_of(item))
+            if unmet := demand.unmet(labels_of(item), item["metadata"]["name"]):
+                others.append((unmet, labels_of(item)))
             else:
                 nodes.append(read_node(item, request, demand))
     except ApiError as error:
@@ -58,11 +58,11 @@ def _verdict(state: Shortage) -> list[Finding]:
     if demand.fits(now + growth):
         names = ", ".join(labels[POOL_LABEL] for labels, _ in growth)
         return [_nodes(Level.OK, f"The autoscaler can add nodes to {names} for {state.wanted}.")]
-    if gke and gke.provisions(request):
+    if gke and gke.provisions(request) and not demand.names_its_nodes:
         return [_nodes(Level.OK, f"GKE will provision nodes for {state.wanted}.")]
     level = _level(state, usable, growth)
     problems = state.explain(level, demand.placed(now))
-    if not gke and _may_autoscale(request):
+    if not (gke or demand.names_its_nodes) and _may_autoscale(request):
         unseen = "The cluster may have an autoscaler that adds nodes, whose limits cannot be seen from here."
         hint = _nodes(Level.WARNING, unseen, "On GKE, set target.cluster to have the node pools checked.")
         return [*(_nodes(Level.WARNING, each.message, each.fix) for each in problems), hint]
@@ -83,7 +83,8 @@ def _level(state: Shortage, usable: list[Node], growth: Rooms) -> Level:
 
 def _growth(state: Shortage, pools: list[Pool], *, unfinished: bool = False) -> Rooms:
     """The room on nodes that pools may still add. `unfinished` counts pools that are being created or resized."""
-    present = Counter(labels.get(POOL_LABEL) for labels in (*(node.labels for node in state.nodes), *state.others))
+    present = Counter(node.labels.get(POOL_LABEL) for node in state.nodes)
+    present.update(labels.get(POOL_LABEL) for _, labels in state.others)
     rooms = []
     for pool in pools:
         most = pool.most_nodes or 0

@@ -10,6 +10,11 @@ from components.targets.kubernetes.placement import HOSTNAME_LABEL, POOL_LABEL
 
 Amounts = Mapping[str, Fraction]
 
+# The only field of a node that `matchFields` may name.
+NAME_FIELD = "metadata.name"
+# What a term of node affinity fails on when it is empty, and so matches no node.
+EMPTY_TERM = "nodeSelectorTerms"
+
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 # The API server gives every pod these. Their taints linger for some seconds on a node that is ready again.
 _DEFAULT_TOLERATIONS = [
@@ -31,14 +36,16 @@ class Demand:
     def __post_init__(self) -> None:
         object.__setattr__(self, "requests", {**pod_requests(self.pod), "pods": Fraction(1)})
 
-    def unmet_labels(self, labels: dict[str, str]) -> list[str]:
-        """The keys of the selectors that a node with these labels does not satisfy."""
+    def unmet(self, labels: dict[str, str], name: str | None) -> list[str]:
+        """The keys of the selectors that a node does not satisfy. One that a pool is yet to add has no name."""
         unmet = [key for key, value in (self.pod.get("nodeSelector") or {}).items() if labels.get(key) != value]
-        terms = dig(self.pod, "affinity", "nodeAffinity", _REQUIRED, "nodeSelectorTerms") or [{}]
-        misses = [
-            [each["key"] for each in term.get("matchExpressions", ()) if not selects([each], labels)] for term in terms
-        ]
-        return unmet + min(misses, key=len)
+        fields = {NAME_FIELD: name} if name else {}
+        return unmet + min((_misses(term, labels, fields) for term in self._terms), key=len, default=[])
+
+    @property
+    def names_its_nodes(self) -> bool:
+        """Whether no node that an autoscaler adds could do, whatever its labels."""
+        return bool(self._terms) and not any(selects(term.get("matchFields") or [], {}) for term in self._terms)
 
     def untolerated(self, taints: Iterable[Object]) -> list[Object]:
         return untolerated(tolerating(self.pod, _DEFAULT_TOLERATIONS), taints)
@@ -62,12 +69,22 @@ class Demand:
         return self.placed(rooms) >= self.hosts * self.slices
 
     @property
+    def _terms(self) -> list[Object]:
+        return dig(self.pod, "affinity", "nodeAffinity", _REQUIRED, "nodeSelectorTerms") or []
+
+    @property
     def _alone(self) -> bool:
         apart = dig(self.pod, "affinity", "podAntiAffinity", _REQUIRED) or ()
         has_ports = any(container.get("ports") for container in self.pod["containers"])
         return any(term.get("topologyKey") == HOSTNAME_LABEL for term in apart) or bool(
             has_ports and self.pod.get("hostNetwork")
         )
+
+
+def _misses(term: Object, labels: dict[str, str], fields: dict[str, str]) -> list[str]:
+    rules = [(each, labels) for each in term.get("matchExpressions") or ()]
+    rules += [(each, fields) for each in term.get("matchFields") or ()]
+    return [each["key"] for each, facts in rules if not selects([each], facts)] if rules else [EMPTY_TERM]
 
 
 def amounts(quantities: Mapping[str, str] | None) -> dict[str, Fraction]:

@@ -111,7 +111,7 @@ def _pool(pool: Object, request: Request, demand: Demand) -> Pool:
         trouble=_trouble(pool),
         labels=labels,
         # GKE gives a node many more labels than its pool's description shows.
-        unmet=[key for key in demand.unmet_labels(labels) if key in known or not _GKES_OWN_LABEL.match(key)],
+        unmet=[key for key in demand.unmet(labels, None) if key in known or not _GKES_OWN_LABEL.match(key)],
         room=0 if demand.untolerated(taints) else demand.room_in({name: resources[name] for name in demand.requests}),
         most_nodes=most if scaling.get("enabled") else None,
         initial_nodes=pool.get("initialNodeCount", 0) * zones,

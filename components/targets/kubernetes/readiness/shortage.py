@@ -10,12 +10,13 @@ from components.targets.base import Finding, Level
 from components.targets.kubernetes import placement
 from components.targets.kubernetes.gpudirect import fabric_in_use
 from components.targets.kubernetes.objects import amount
-from components.targets.kubernetes.readiness.fit import Demand
+from components.targets.kubernetes.readiness.fit import EMPTY_TERM, NAME_FIELD, Demand
 from components.targets.kubernetes.readiness.inventory import Node, Obstacle
 from components.targets.kubernetes.readiness.pools import Gke, Pool
 from components.targets.kubernetes.readiness.request import Request
 
 _MOST_NAMES = 3
+_CHANGE_AFFINITY = "Change target.patch.spec.affinity. For the names, run: kubectl get nodes"
 _KEYS = {
     placement.GPU_LABEL: "hardware.accelerator",
     placement.TPU_LABEL: "hardware.accelerator",
@@ -35,7 +36,7 @@ class Shortage:
     demand: Demand
     gke: Gke | None
     nodes: list[Node]  # Those that match the pod's selectors.
-    others: list[dict[str, str]]  # The labels of the rest.
+    others: list[tuple[list[str], dict[str, str]]]  # Of each of the rest: the selectors that it fails, and its labels.
     pools: list[Pool]
 
     @property
@@ -60,12 +61,15 @@ class Shortage:
 
     def _mismatch(self) -> tuple[str, str]:
         """Names the first selector that the closest nodes or pools fail, and what they have instead."""
-        candidates = [(self.demand.unmet_labels(labels), labels) for labels in self.others]
-        candidates += [(pool.unmet, pool.labels) for pool in self.pools]
+        candidates = [*self.others, *((pool.unmet, pool.labels) for pool in self.pools)]
         if not candidates:
             return "The cluster has no nodes.", self._growth_fix([])
         order = [*(self.request.pod.get("nodeSelector") or {})]
         key = max((unmet[0] for unmet, _ in candidates), key=lambda key: [*order, key].index(key))
+        if key == NAME_FIELD:
+            return "No suitable node has a name that the node affinity's matchFields allows.", _CHANGE_AFFINITY
+        if key == EMPTY_TERM:
+            return "A term of the node affinity is empty, and so matches no node.", _CHANGE_AFFINITY
         closest = [labels for unmet, labels in candidates if unmet[0] == key]
         found = sorted({labels[key] for labels in closest if key in labels})
         wanted = (self.request.pod.get("nodeSelector") or {}).get(key)
@@ -161,6 +165,8 @@ class Shortage:
 
     def _growth_fix(self, matching: list[Pool]) -> str:
         """A gcloud command, with capitals for whatever is not known."""
+        if self.demand.names_its_nodes:
+            return _CHANGE_AFFINITY
         where = (
             f"--cluster {self.gke.id.name} {self.gke.id.flags}" if self.gke else "--cluster CLUSTER --location LOCATION"
         )
