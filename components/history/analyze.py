@@ -1,8 +1,9 @@
 """Replaying the gate over results from anywhere, in a CSV file."""
 
+import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from components.errors import BadInputError
@@ -17,6 +18,7 @@ from components.spec.gate import Gate
 
 _UNSOUND = frozenset(Outcome) - {Outcome.PASSED, Outcome.REGRESSED}
 _TRUE = frozenset({"true", "yes", "1"})
+_NO_BREAK_SPACE = re.compile("[\u00a0\u2007\u202f]")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +35,7 @@ class Layout:
 
 @dataclass(frozen=True, kw_only=True)
 class JudgedRow:
+    where: str  # The file and line.
     name: str
     time: str
     value: float | None
@@ -49,7 +52,8 @@ def judge_rows(text: str, source: str, layout: Layout, gate: Gate) -> list[Judge
     needed = {layout.name: "--name-column", layout.time: "--time-column", layout.metric: "--metric"}
     sheet = read_sheet(text, source, {column: flag for column, flag in needed.items() if column})
     names = _names(sheet, layout.name) if layout.name else [""] * len(sheet.rows)
-    moments = read_moments(sheet.column(layout.time), layout.dates)
+    times = sheet.column(layout.time)
+    moments = read_moments(times, layout.dates)
     values = read_numbers(sheet.column(layout.metric), sheet.delimiter, layout.decimal)
     # `meshmark history --format csv` writes these, and with them the replay agrees with the gate.
     ids, keys, outcomes, drills, accepted = (
@@ -70,15 +74,31 @@ def judge_rows(text: str, source: str, layout: Layout, gate: Gate) -> list[Judge
             judge = tracker.accept if accepted[row].lower() in _TRUE else tracker.observe
             finding = judge(ids[row] or moments[row].text, value)
             reason = describe_finding(column_key(layout.metric), finding, gate.min_runs)
-        judged[row] = JudgedRow(name=names[row], time=moments[row].text, value=value, finding=finding, reason=reason)
+        judged[row] = JudgedRow(
+            where=times[row].where, name=names[row], time=moments[row].text, value=value, finding=finding, reason=reason
+        )
     return [judged[row] for row in range(len(sheet.rows))]
+
+
+def lookalike_names(rows: Iterable[JudgedRow]) -> Iterator[str]:
+    """A warning for each name that may be an earlier one, typed another way."""
+    spellings: dict[str, list[str]] = defaultdict(list)
+    for row in rows:
+        known = spellings[" ".join(unicodedata.normalize("NFKC", row.name).casefold().split()).rstrip(".")]
+        if row.name not in known:
+            if known:
+                yield (
+                    f"{row.where}: {row.name!r} is judged apart from {known[0]!r}. "
+                    "If they are one benchmark, spell them alike."
+                )
+            known.append(row.name)
 
 
 def _names(sheet: Sheet, column: str) -> list[str]:
     cells = sheet.column(column)
     if blank := next((cell for cell in cells if not cell.text), None):
         raise BadInputError(f"{blank.where}: {column} is empty. Say on every row which benchmark it belongs to.")
-    return [unicodedata.normalize("NFC", cell.text) for cell in cells]
+    return [unicodedata.normalize("NFC", _NO_BREAK_SPACE.sub(" ", cell.text)) for cell in cells]
 
 
 def _in_order_of_time(names: list[str], moments: list[Moment]) -> Iterator[int]:

@@ -54,6 +54,21 @@ def test_files_as_people_save_them_give_the_same_result(spelling):
     assert judged(decode_text(SPELLINGS[spelling], "runs.csv")) == EXPECTED
 
 
+def test_a_no_break_space_does_not_split_a_history():
+    text = sheet("llama 7b,{day},{value}")
+    assert judged(text.replace(" ", "\u00a0", 5)) == judged(text)
+
+
+@pytest.mark.parametrize("name", ["Big one", "big one.", "big  one", "\uff42ig one"])
+def test_a_name_that_may_be_another_one_retyped_is_pointed_out_once(name):
+    rows = [f"{each},{run},1" for run, each in enumerate(["big one", "big two", name, name])]
+    Path("runs.csv").write_text("\n".join(["name,time,step_time_s", *rows]), encoding="utf-8")
+    done = meshmark("analyze", "runs.csv")
+    assert "in 3 benchmarks" in done.stdout
+    assert done.stderr.count("is judged apart") == 1
+    assert f"line 4: {name!r} is judged apart from 'big one'" in done.stderr
+
+
 def test_rows_are_judged_in_order_of_time_and_given_in_the_files_order():
     header, *rows = sheet().splitlines()
     assert judged("\n".join([header, *reversed(rows)])) == EXPECTED[::-1]

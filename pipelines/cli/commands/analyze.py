@@ -1,6 +1,7 @@
 """`meshmark analyze`."""
 
 import sys
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 _LARGEST_FILE = 256 << 20
+_MOST_WARNINGS = 10
 
 
 @commands.command(rich_help_panel="Read results")
@@ -37,7 +39,7 @@ def analyze(
     as_json: JsonOption = False,
 ) -> None:
     """Replay the gate over past results from anywhere. Each row is judged from it and earlier rows alone."""
-    from components.history.analyze import Layout, judge_rows
+    from components.history.analyze import Layout, judge_rows, lookalike_names
     from components.history.metrics import metric as known_metric
     from components.history.sheet import column_key
 
@@ -54,6 +56,8 @@ def analyze(
     )
     source = "Standard input" if file == "-" else file
     rows = judge_rows(_decoded(_read(file), source), source, layout, _gate(tolerance=tolerance, min_runs=min_runs))
+    for warning in islice(lookalike_names(rows), _MOST_WARNINGS):
+        warn(warning)
     if left_out := sum(row.finding is None for row in rows):
         warn(f"{left_out} of {len(rows)} rows have no sound measurement, and were left out of the baseline.")
     if as_json:
