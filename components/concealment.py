@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
-from components.credentials import Credential, credentials_in, written_credentials
+from components.credentials import Credential, credentials_in, looks_random, written_credentials
 from trainer.records import MARK, decode
 
 if TYPE_CHECKING:
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 
 _HIDDEN = "[secret]"
 _SHORTEST = 4  # Anything shorter is all over an ordinary log.
-_UNMISTAKABLE = 16
 # The fields of a record whose text is the format's own: a kind, a phase, or a number that is not finite.
 _NOT_FREE_TEXT = ("event", "phase", "loss", "metrics")
 
@@ -84,11 +83,11 @@ def shown_spec(spec: "Spec") -> dict[str, Any]:
 
 
 def replace_credentials(data: Any, found: Sequence[Credential], *, key: str = "", mark: str = _HIDDEN) -> Any:
-    """Each is replaced under its own key. One that is too long to recur by chance is replaced everywhere."""
+    """Each is replaced under its own key. One that is too random to recur by chance is replaced everywhere."""
     by_key = defaultdict(list)
     for each in found:
         by_key[each.key].append(each.value)
-    everywhere = Concealer((each.value for each in found if len(each.value) >= _UNMISTAKABLE), mark)
+    everywhere = Concealer((each.value for each in found if looks_random(each.value)), mark)
 
     def replace(key: str, text: str) -> str:
         own = by_key.get(key, ())

@@ -10,32 +10,43 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 if TYPE_CHECKING:
     from components.spec.model import Spec
 
-_SECRET_WORD = r"(?:TOKEN|SECRET|PASSW(?:OR)?D|(?:API|ACCESS|PRIVATE|SECRET)[_-]?KEY)"
-_SECRET_NAME = re.compile(rf"{_SECRET_WORD}$", re.I)
+_SECRET_WORD = r"TOKEN|SECRET|PASSW(?:OR)?D|(?:API|ACCESS|PRIVATE|SECRET|STORAGE|WANDB)[_-]?KEY|(?:DB|SQL)_(?:PASS|PWD)"
+_SECRET_NAME = re.compile(rf"(?:{_SECRET_WORD})$", re.I)
+_PASSWORD_NAME = re.compile(r"(PASSW(OR)?D|PASS|PWD)$", re.I)
+# A tokenizer's special tokens, and the name of a Kubernetes Secret.
+_HARMLESS_NAME = re.compile(r"(^|_)((BOS|EOS|EOT|PAD|UNK|SEP|CLS|MASK|STOP)_TOKEN|PULL_SECRET)$", re.I)
 _VARIABLE_KEY = re.compile(r"(?:^env|^engine\.env|^image\.args|\.env_vars)\.(\w+)$")
-_FLAG = re.compile(r"--[\w-]+")
-_VALUE = r"""(?P<value>"[^"\n]{,4096}+"|'[^'\n]{,4096}+'|[^\s'"&;|,()`]++)"""
+_FLAG = re.compile(r"--(?!no[-_])[\w-]+")
+_VALUE = r"""(?:\\?"(?P<double>[^"\\\n]{,4096}+)\\?"|'(?P<single>[^'\n]{,4096}+)'|(?P<bare>[^\s'"&;|,(){}`\\]++))"""
 _ASSIGNMENTS = (
-    re.compile(rf"""(?P<name>{_SECRET_WORD})["']?(?:=|: ?){_VALUE}""", re.I),
-    re.compile(rf"(?<![\w-])--[\w-]{{,64}}?(?P<name>{_SECRET_WORD}) ++(?!-){_VALUE}", re.I),
+    re.compile(rf"""(?P<name>{_SECRET_WORD})\\?["']?(?::?=|:-|: ?){_VALUE}""", re.I),
+    re.compile(
+        rf"(?<![\w-])--(?!no[-_])[\w-]{{,64}}?(?P<name>{_SECRET_WORD})(?:[ \t]|\\\s)[\s\\]*+(?!-){_VALUE}", re.I
+    ),
 )
-# A setting such as `disabled` or `<|endoftext|>`, a variable's value, a path or a secret's name.
-_SOMETHING_ELSE = re.compile(r"[a-z]{,11}$|[<\[]|\$[{(]|\$[A-Z_]+$|([~.]?|projects)/[\w./-]*$|(env|k8s|gsm):")
-_SOMETHING_ELSE_INLINE = re.compile(r"[-${]|\w+://")
+# A setting such as `disabled`, a placeholder, a variable's value or a reference to a secret.
+_STANDS_FOR_ONE = re.compile(r"[a-z]{,11}|[A-Z]{,11}|<.*>|\[.*]|\$[{(].*|\$[A-Za-z_]\w*|(env|k8s|gsm):.*", re.DOTALL)
 _NUMBER = re.compile(r"([\d_]{1,15}|\d*+\.\d++)([eE][-+]?\d{1,2})?")
+_PATH = re.compile(r"(~|[a-z0-9_.-]*+|(gs|s3):/)/[\w./-]*")
+_AWS_KEY = re.compile(r"[A-Za-z0-9+/]{40}")  # It may start like a path.
+_RANDOM = re.compile(
+    r"(?<![A-Za-z0-9])(?=[0-9]*+[A-Za-z])(?=[A-Za-z]*+[0-9])[A-Za-z0-9]{12}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+)
 _SHORTEST_VALUE = 8
-_SHORTEST_INLINE = 16
+_SHORTEST_RANDOM = 16
 
 # Each has the secret part as its one group.
 _SHAPES = tuple(
     re.compile(pattern, re.ASCII)
     for pattern in (
-        r"://([^\s/:@]*+:[^\s/$][^\s/]*|\w{32,})@",  # A login has a password other than $NAME, or is long.
-        r"\b(hf_[A-Za-z0-9]{30,}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{40,}|glpat-[\w-]{20,})",
-        r"\b(xox[abpr]-[\w-]{20,}|AIza[\w-]{35}|ya29\.[\w.-]{30,})",
-        r"hooks\.slack\.com/services/(\w+/\w+/\w{20,})",
-        r"\bBearer ([\w.~+/-]{20,}=*)",
-        r"PRIVATE KEY-----(?:\s|\\n)*+([A-Za-z0-9+/=\s\\]{32,})",
+        # A login has a password other than $NAME, or is long.
+        r"://([^\s/:]*+:(?!\$[{(]|\$\w+@)[^\s/]+|\w{32,})@(?!sha\d+:)",
+        r"\b(hf_[A-Za-z0-9]{30,}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{40,}|gl(?:pat|dt|rt)-[\w-]{20,})",
+        r"\b((?:xox[abpr]|xapp)-[\w-]{20,}|AIza[\w-]{35}|ya29\.[\w.-]{30,})",
+        r"hooks\.slack\.com/(?:services|triggers|workflows)/([\w/]{20,})",
+        r"\b[Bb]earer(?: |%20)([\w.~+/-]{20,}=*)",
+        r"\bwandb login (?:--\w+ ){,3}([\w-]{40,})",
+        r"PRIVATE KEY-----(?:\s|\\n|(?:Proc-Type|DEK-Info): [\w,-]++)*+([A-Za-z0-9+/=\s\\]{32,})",
     )
 )
 
@@ -47,7 +58,7 @@ class Credential(NamedTuple):
 
 def credentials_in(data: Any, key: str = "") -> list[Credential]:
     """In a spec as plain data, or in its part under `key`."""
-    return [Credential(at, value) for at, name, text in texts_in(data, key) for value in _in_text(name, text)]
+    return [Credential(at, value) for at, name, text in texts_in(data, key) for value in _in_text(at, name, text)]
 
 
 def written_credentials(spec: "Spec") -> list[Credential]:
@@ -92,22 +103,31 @@ def texts_in(data: Any, key: str = "", name: str = "") -> Iterator[tuple[str, st
         yield key, variable[1] if (variable := _VARIABLE_KEY.search(key)) else name, data
 
 
-def _in_text(name: str, text: str) -> list[str]:
-    if _SECRET_NAME.search(name) and _is_secret(name, text, inline=name.startswith("--")):
+def looks_random(value: str) -> bool:
+    """As a generated key does, and a name, a number or a path does not."""
+    return len(value) >= _SHORTEST_RANDOM and bool(_RANDOM.search(value) or _AWS_KEY.fullmatch(value))
+
+
+def _in_text(key: str, name: str, text: str) -> list[str]:
+    is_variable = bool(name) and not name.startswith("--")
+    if _is_secret(name or key, text, is_variable=is_variable):
         return [text]
     found = [value for shape in _SHAPES for value in shape.findall(text)]
     for assignment in (each for pattern in _ASSIGNMENTS for each in pattern.finditer(text)):
-        if _is_secret(assignment["name"], value := assignment["value"].strip("'\""), inline=True):
+        value = assignment["double"] or assignment["single"] or assignment["bare"] or ""
+        if _is_secret(assignment["name"], value, is_variable=False):
             found.append(value)
     return list(dict.fromkeys(found))
 
 
-def _is_secret(name: str, value: str, *, inline: bool) -> bool:
-    """Training programs have many settings about tokens, so inside a command a value must look random."""
-    if len(value) < _SHORTEST_VALUE or _SOMETHING_ELSE.match(value) or (inline and _SOMETHING_ELSE_INLINE.match(value)):
+def _is_secret(name: str, value: str, *, is_variable: bool) -> bool:
+    """Training programs have many settings about tokens, so only a variable or a password is taken at its name."""
+    if len(value) < _SHORTEST_VALUE or not _SECRET_NAME.search(name) or _STANDS_FOR_ONE.fullmatch(value):
         return False
-    if "PASSW" in name.upper():
-        return True
+    if _PATH.fullmatch(value):
+        return name.upper().endswith("ACCESS_KEY") and bool(_AWS_KEY.fullmatch(value))
+    if _PASSWORD_NAME.search(name):
+        return is_variable or not value.startswith("--")
     if _NUMBER.fullmatch(value):
         return False
-    return not inline or (len(value) >= _SHORTEST_INLINE and any(character.isdigit() for character in value))
+    return (is_variable and not _HARMLESS_NAME.search(name)) or (looks_random(value) and "://" not in value)

@@ -53,8 +53,8 @@ def compile_pipeline(path: Path, spec: str, overrides: Sequence[str], steps_imag
     """
     from components.spec.load import find_spec, load_spec, presets, read_site
     from components.steps.parameters import encode
-    from components.steps.withholding import Withholder
     from components.store.blobs import is_remote
+    from components.withholding import Withholder
 
     if path.suffix not in (".yaml", ".yml"):
         raise BadInputError(f"Engines read a pipeline only from a .yaml or .yml file, and -o is {path}.")
@@ -64,7 +64,7 @@ def compile_pipeline(path: Path, spec: str, overrides: Sequence[str], steps_imag
     source, text, name = find_spec(spec)
     without = Withholder(resolved)
     if any("env_file" in each for each in (site, text, *overrides)):
-        overrides = [*overrides, "env_file=null", *(f"env.{key}={value}" for key, value in resolved.env.items())]
+        overrides = [*overrides, "env_file=null", *(_variable(key, value) for key, value in resolved.env.items())]
     if not is_remote(source) and (source == spec.strip() or spec.strip().lower() not in presets()):
         # Text has no file name to take the benchmark's name from.
         spec, overrides = without.document(text), [f"name={name}", *overrides] if resolved.name == name else overrides
@@ -73,6 +73,11 @@ def compile_pipeline(path: Path, spec: str, overrides: Sequence[str], steps_imag
         path, spec=encode(spec), overrides=encode(shlex.join(overrides)), site=encode(site), **_fixed(resolved)
     )
     return load_spec(spec, [*overrides, *chosen_image], site)
+
+
+def _variable(name: str, value: str) -> str:
+    """As an override. A bare `null` would remove it."""
+    return f'env={{{name}: "null"}}' if value == "null" else f"env.{name}={value}"
 
 
 def pipeline_document(spec: "Spec") -> dict[str, Any]:
@@ -101,7 +106,7 @@ def missing_from_site(spec: "Spec") -> list[str]:
 def left_out_of_pipeline(spec: "Spec") -> list[str]:
     """The credentials that the YAML lacks, and that its steps would refuse to go on without."""
     from components.steps.surroundings import step_variables
-    from components.steps.withholding import left_out, marked_keys
+    from components.withholding import left_out, marked_keys
 
     in_spec = marked_keys(spec.model_dump(mode="json", exclude_none=True))
     return left_out(dict.fromkeys([*in_spec, *marked_keys(step_variables(spec), "engine.env")]))

@@ -7,10 +7,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from components.concealment import for_readers
 from components.errors import BadInputError
 from components.history.index import POINT_MARK
 from components.spec.load import load_spec
 from components.spec.model import Spec
+from components.withholding import Withholder
 
 MOST_POINTS = 256
 _LONGEST_NAME = 200  # Bytes, as the spec allows.
@@ -21,7 +23,7 @@ _TOKEN = re.compile(r"""\\,|"[^"]*"|'[^']*'|.""", re.DOTALL)
 class SweepPoint:
     """A benchmark of its own, with its own name, history and alerts, and so fit to be scheduled alone."""
 
-    values: dict[str, str]  # Of the swept keys.
+    values: dict[str, str]  # Of the swept keys, without any credential.
     overrides: tuple[str, ...]  # All that `meshmark run SPEC` needs to run this point, its name included.
     spec: Spec
 
@@ -81,22 +83,22 @@ def _point(spec: str, fixed: list[str], values: dict[str, str], site: str | None
     try:
         loaded = load_spec(spec, words, site)
     except BadInputError as error:
-        raise BadInputError(f"Nothing was run. At the point {' '.join(words[len(fixed) :])}: {error}") from None
-    name = _point_name(loaded.name, values)
+        point = " ".join(f"{key}={for_readers(value, key)}" for key, value in values.items())
+        raise BadInputError(f"Nothing was run. At the point {point}: {error}") from None
+    without = Withholder(loaded)
+    shown = {key: without.override(f"{key}={value}").partition("=")[2] for key, value in values.items()}
+    parts = (f"{_nameable(key, key, 60)}={_nameable(value, shown[key], 24)}" for key, value in values.items())
+    name = loaded.name + POINT_MARK + ",".join(parts)
     if len(name.encode()) > _LONGEST_NAME:
         raise BadInputError(
             f"The point's name {name} is over {_LONGEST_NAME} bytes. Shorten name, or sweep fewer keys."
         )
-    return SweepPoint(values, (*words, f"name={name}"), loaded.model_copy(update={"name": name}))
+    return SweepPoint(shown, (*words, f"name={name}"), loaded.model_copy(update={"name": name}))
 
 
-def _point_name(name: str, values: dict[str, str]) -> str:
-    return name + POINT_MARK + ",".join(f"{_nameable(key, 60)}={_nameable(value, 24)}" for key, value in values.items())
-
-
-def _nameable(text: str, most: int) -> str:
-    """The text itself if a name may hold it; otherwise a likeness of it, and a hash that keeps it distinct."""
-    if re.fullmatch(r"[\w.+-]*\w", text) and len(text) <= most:
+def _nameable(text: str, shown: str, most: int) -> str:
+    """The text itself if a name may hold it; otherwise a likeness of what may be shown, and a distinct hash."""
+    if text == shown and re.fullmatch(r"[\w.+-]*\w", text) and len(text) <= most:
         return text
-    likeness = re.sub(r"[^\w.]+", "-", text).strip("-.")[: most - 7]
+    likeness = re.sub(r"[^\w.]+", "-", shown).strip("-.")[: most - 7]
     return f"{likeness}-{hashlib.sha256(text.encode(errors='replace')).hexdigest()[:6]}"

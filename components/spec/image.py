@@ -33,7 +33,8 @@ def _without_password(text: str) -> str:
     if re.search(r"https?://[^/\s]*@|://[^/\s]*:[^/\s]*@", text):
         raise SecretValueError(
             "the address holds a user name or password, which would be stored with the result. Remove it. "
-            "A private repository's token goes in image.git_token"
+            "A private repository's token goes in image.git_token. If the build needs any other login, "
+            "build the image yourself and give image.ref"
         )
     return text
 

@@ -13,20 +13,24 @@ _WITH_EXPONENT = re.compile(r"\d{1,18}(\.\d{1,18})?[eE]\+?\d{1,2}")
 
 
 def parse_override(word: str) -> dict[str, Any]:
-    """KEY=VALUE as a layer. VALUE is text, unless the key takes a list or mapping and VALUE starts like one."""
+    """KEY=VALUE as a layer. VALUE is text, unless the key takes a list or mapping and VALUE starts like one.
+
+    `null` for an entry of a flat mapping gives None, which removes it. In a file, `null` is text there like any other.
+    """
     key, equals, text = word.partition("=")
     parts = key.strip().split(".")
     if not equals or not all(parts) or len(parts) > MAX_DEPTH:
         raise BadInputError(f"{word!r} is not an override. Write KEY=VALUE, such as hardware.hosts=4.")
     path: list[str] = []
     annotation: Any = Spec
+    whole = False
     while parts:
         # The keys of a flat mapping, such as labels, may hold dots themselves.
         whole = schema.is_mapping(annotation) and schema.child(annotation, "") is not Any
         path.append(".".join(parts) if whole else parts[0])
         parts = [] if whole else parts[1:]
         annotation = Any if annotation is Any else schema.child(annotation, path[-1])
-    value = _override_value(key, text, schema.alternatives(annotation))
+    value = None if whole and text == "null" else _override_value(key, text, schema.alternatives(annotation))
     for part in reversed(path[1:]):
         value = {part: value}
     return {path[0]: value}
@@ -60,7 +64,7 @@ def merge(lower: Any, upper: Any, annotation: Any = Spec) -> Any:
     for key, value in upper.items():
         below = schema.child(annotation, key)
         # A misspelt key can be removed too. With nothing to remove, it stays to be reported.
-        if is_null(value) and (below is not None or key in merged) and schema.sections(annotation):
+        if value is None or (is_null(value) and (below is not None or key in merged) and schema.sections(annotation)):
             merged.pop(key, None)
         else:
             merged[key] = merge(merged.get(key), value, below)

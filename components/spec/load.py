@@ -13,7 +13,7 @@ from components.errors import BadInputError
 from components.spec.document import MAX_BYTES, NO_SPEC, parse_document
 from components.spec.env_file import parse_env_file
 from components.spec.explain import explain
-from components.spec.layers import combine, parse_override
+from components.spec.layers import combine, merge, parse_override
 from components.spec.model import Spec
 from components.store.blobs import StoreError, absolute, is_remote
 from components.text import decode_text, near_match
@@ -52,12 +52,17 @@ def load_spec(spec: str, overrides: Sequence[str] = (), site: str | None = None,
     site_keys, own_layer = site_layer(site), _mapping(text, source)
     if not own_layer:
         raise BadInputError(f"{source} is empty. `meshmark presets hello` prints a spec to start from.")
-    data = combine([{"name": name} if name else {}, site_keys, own_layer, *map(parse_override, overrides)])
+    changes = [parse_override(word) for word in overrides]
+    data = combine([{"name": name} if name else {}, site_keys, own_layer, *changes])
     if isinstance(chosen := data.get("name"), str):
         data["name"] = _composed(chosen)
     if isinstance(data.get("env_file"), str) and isinstance(data.get("env", {}), dict):
         env_file = data.pop("env_file")
-        data["env"] = parse_env_file(read_text(env_file), env_file) | data.get("env", {})
+        variables = parse_env_file(read_text(env_file), env_file)
+        for change in changes:  # They may remove one of the file's.
+            if isinstance(change.get("env"), dict):
+                variables = merge(variables, change["env"], dict[str, str])
+        data["env"] = variables | data.get("env", {})
     additions = [label for label, layer in ((SITE_FILE, site_keys), ("its overrides", overrides)) if layer]
     loaded = _validated(data, called or (f"{source}, with {' and '.join(additions)}," if additions else source))
     return loaded.model_copy(update={"results": absolute(loaded.results)})

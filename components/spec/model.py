@@ -102,7 +102,7 @@ class Spec(Section):
     secrets: dict[VariableName, SecretReference] = Field(default_factory=dict)
     """Variables for every host whose values are looked up at launch, and never stored."""
     not_secret: Annotated[tuple[str, ...], OneOrMany] | None = None
-    """Keys whose values look like credentials and are none, such as env.PULL_SECRET."""
+    """Keys whose values look like credentials and are none, such as env.HUB_SECRET."""
     workload: Annotated[BuiltinWorkload | CommandWorkload, Field(discriminator="kind")] = Field(
         default_factory=HelloWorkload
     )

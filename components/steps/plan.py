@@ -13,10 +13,10 @@ from components.spec.model import Spec
 from components.steps.guard import plain_errors
 from components.steps.parameters import decode, encode, spec_from_parameters
 from components.steps.surroundings import check_version, steps_run_apart
-from components.steps.withholding import refuse_marks
 from components.store.blobs import open_blobs
 from components.store.result import Stored
 from components.store.runs import Run
+from components.withholding import refuse_marks
 
 
 class Claim(Stored):

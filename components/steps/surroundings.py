@@ -7,7 +7,7 @@ from components.errors import BadInputError
 from components.spec.model import Spec
 from components.steps.guard import plain_errors
 from components.steps.parameters import decode, encode
-from components.steps.withholding import Withholder, refuse_marks
+from components.withholding import Withholder, refuse_marks
 from trainer import __version__
 
 _VERSION = "MESHMARK_PIPELINE_VERSION"

@@ -20,6 +20,13 @@ HUB = "hf_" + "aB" * 17
         (f"curl -H 'Authorization: Bearer {KEY}' example.com", KEY),
         (f"curl https://hooks.slack.com/services/T1/B2/{KEY}", f"T1/B2/{KEY}"),
         (f"echo '-----BEGIN PRIVATE KEY-----\n{KEY}\n{KEY}\n-----END PRIVATE KEY-----'", f"{KEY}\n{KEY}\n"),
+        (f"train --hub_token \\\n  {KEY} \\\n  --steps 10", KEY),
+        (f'sh -c "train --token=\\"{KEY}\\""', KEY),
+        (f"export X_TOKEN=${{X_TOKEN:-{KEY}}}", KEY),
+        ("pip install -i https://me@example.com:hunter2@example.com/simple a", "me@example.com:hunter2"),
+        (f"OTEL_HEADERS=Authorization=Bearer%20{KEY} train", KEY),
+        (f"wandb login --relogin {KEY}{KEY}", KEY * 2),
+        ("train token=01234567-89ab-cdef-0123-456789abcdef", "01234567-89ab-cdef-0123-456789abcdef"),
         (["train", "--hub-token", KEY], KEY),
         (["train", f"--hub_token={KEY}"], KEY),
     ],
@@ -38,29 +45,56 @@ def test_a_credential_in_a_command_is_found(command, secret):
         "train tokenizer_path=assets/tokenizer_llama3.tiktoken --use-token --learning-rate-3e-4-cosine",
         "train --secret projects/1234/secrets/hub/versions/1 private_key=/keys/team-1/id_ed25519",
         "train --pull-secret=registry-1 token=gs://bucket-of-team-1/token",
+        "train --private-key=keys/id_ed25519_2024 --append-concat-token configs/llama3_8b.yaml",
+        "train --image-pull-secret=regcred-us-central1 --no-password train.py",
+        "run docker://ubuntu:22.04@sha256:0123 https://me:$PASSWORD@example.com https://me:${PASSWORD}@example.com",
         ["train", "--eos-token", "end_of_sequence_token"],
+        ["train", "--use_auth_token", "Meta-Llama/Llama-2-7b-hf"],
     ],
 )
 def test_an_ordinary_setting_in_a_command_is_no_credential(command):
     assert credentials_in({"workload": {"command": command}}) == []
 
 
+@pytest.mark.parametrize(
+    ("name", "value", "is_one"),
+    [
+        ("AWS_SECRET_ACCESS_KEY", "/" + "aB3" * 13, True),
+        ("DB_PASSWORD", "[7Gk2!pQ9zz", True),
+        ("DB_PASSWORD", "123456789", True),
+        ("MYSQL_PWD", "hunter2!", True),
+        ("WANDB_KEY", KEY, True),
+        ("MY_SECRET", "words-that-i-chose", True),
+        ("HF_TOKEN", "$hf_token2", False),
+        ("WANDB_API_KEY", "DISABLED", False),
+        ("FLOPS_PER_TOKEN", "1200000000", False),
+        ("STOP_TOKEN", "### Human:", False),
+        ("IMAGE_PULL_SECRET", "artifact-registry-key", False),
+        ("SSH_PRIVATE_KEY", "../keys/id_rsa", False),
+        ("SSH_PRIVATE_KEY", "gs://bucket/keys/id_rsa", False),
+    ],
+)
+def test_a_variable_is_judged_by_its_name_and_its_value(name, value, is_one):
+    assert credentials_in({"env": {name: value}}) == ([(f"env.{name}", value)] if is_one else [])
+
+
 def test_variables_are_searched_wherever_a_target_takes_them():
     listed = [{"name": "BATCH", "value": KEY}, {"name": "HF_TOKEN", "value": "hunter2hunter2"}]
-    target = {"patch": {"env": listed}, "runtime_env": {"env_vars": {"API_KEY": KEY}}}
+    target = {"patch": {"env": listed}, "runtime_env": {"env_vars": {"API_KEY": KEY}, "config": {"api_key": KEY}}}
 
     assert credentials_in({"target": target, "secrets": {"HF_TOKEN": "k8s:team/hub/token"}}) == [
         ("target.patch.env.1.value", "hunter2hunter2"),
         ("target.runtime_env.env_vars.API_KEY", KEY),
+        ("target.runtime_env.config.api_key", KEY),
     ]
 
 
 def test_not_secret_waives_a_key_and_what_is_under_it():
     words = ["workload.kind=command", f"workload.command=[train, --token, {KEY}]"]
-    words += ["env.PULL_SECRET=registry-1", "env.PULL_SECRET_TOKEN=registry-1"]
-    spec = load_spec("hello", [*words, "not_secret=[workload.command, env.PULL_SECRET]"])
+    words += ["env.HUB_SECRET=registry-1", "env.HUB_SECRET_TOKEN=registry-1"]
+    spec = load_spec("hello", [*words, "not_secret=[workload.command, env.HUB_SECRET]"])
 
-    assert [each.key for each in written_credentials(spec)] == ["env.PULL_SECRET_TOKEN"]
+    assert [each.key for each in written_credentials(spec)] == ["env.HUB_SECRET_TOKEN"]
 
 
 @pytest.mark.parametrize("preset", presets())

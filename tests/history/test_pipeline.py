@@ -43,7 +43,10 @@ def test_a_slower_run_regresses_and_one_slow_step_does_not():
 
 def test_a_failed_point_does_not_lose_the_others():
     words = ["sweep", "timed.json", "hardware.hosts=1,2,3", "env.TIME=2.06,crash,3.03", "--zip", "limits.restarts=0"]
-    commands = meshmark(*words, "--dry-run", "--engine", "kfp").stdout
+    words.append("env.HF_TOKEN=hunter2hunter2")
+    dry = meshmark(*words, "--dry-run", "--engine", "kfp")
+    commands = dry.stdout
+    assert dry.stderr.count("env.HF_TOKEN seems to hold a credential") == 1
     assert commands.count("meshmark run timed.json") == commands.count(" --engine kfp\n") == 3
     assert not Path(".meshmark").exists()
     sweep = meshmark_json(*words, exit_code=1)
@@ -52,5 +55,6 @@ def test_a_failed_point_does_not_lose_the_others():
         ("failed", None),
         ("passed", pytest.approx(0.680, abs=0.0005)),
     ]
+    assert "hunter2" not in str(sweep)
     assert "68.0%" in Path(sweep["report"]).read_text()
     assert len(meshmark_json("history", "timed")) == 3

@@ -69,3 +69,11 @@ def test_each_point_can_be_run_alone_under_a_name_of_its_own():
 def test_a_bad_sweep_is_refused_before_anything_runs(overrides, paired, message):
     with pytest.raises(BadInputError, match=message):
         sweep_points(SPEC, overrides, paired=paired)
+
+
+def test_a_swept_credential_stays_out_of_the_points_names_and_values():
+    points = sweep_points("hello", ["env.HF_TOKEN=hunter2-one,hunter2-two"])
+
+    assert [point.spec.env["HF_TOKEN"] for point in points] == ["hunter2-one", "hunter2-two"]
+    assert len({point.spec.name for point in points}) == 2
+    assert "hunter2" not in str([(point.spec.name, point.values) for point in points])

@@ -9,6 +9,7 @@ from components.steps.parameters import spec_from_parameters
 from components.steps.plan import plan
 from components.steps.surroundings import load_variables
 from pipelines.cli.main import main
+from tests.cli import meshmark
 
 SECRET = "hunter2-0123456789abcdef"
 COMMAND = "workload: {kind: command, command: %s}\n"
@@ -74,6 +75,20 @@ def test_a_step_refuses_to_start_without_a_variable_that_was_left_out(compiled, 
 
 
 def test_a_value_that_is_declared_no_secret_is_compiled_in(compiled):
-    parameters = compiled({}, "env.PULL_SECRET=registry-1", "not_secret=env.PULL_SECRET")
+    parameters = compiled({}, "env.HUB_SECRET=registry-1", "not_secret=env.HUB_SECRET")
 
-    assert spec_from_parameters(*parameters).env["PULL_SECRET"] == "registry-1"
+    assert spec_from_parameters(*parameters).env["HUB_SECRET"] == "registry-1"
+
+
+def test_a_name_that_is_taken_for_a_credential_is_left_alone_under_other_keys(compiled):
+    words = ("target.kind=job", "target.pull_secrets=artifact-registry-key", "env.HUB_SECRET=artifact-registry-key")
+
+    assert spec_from_parameters(*compiled({}, *words)).target.pull_secrets == ("artifact-registry-key",)
+    assert "not_secret=env.HUB_SECRET" in compiled.missing
+
+
+def test_a_credential_in_the_site_file_is_warned_of_and_can_be_moved_as_advised():
+    assert "Move it to secrets.HF_TOKEN" in " ".join(meshmark("site", f"env.HF_TOKEN={SECRET}").stderr.split())
+
+    assert meshmark("site", "env.HF_TOKEN=null", "secrets.HF_TOKEN=gsm:hub").stderr == ""
+    assert "hunter2" not in Path("meshmark.yaml").read_text()

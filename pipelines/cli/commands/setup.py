@@ -72,12 +72,16 @@ def setup(
 
 
 def _write_site(text: str) -> bool:
-    from components.spec.load import SITE_FILE, read_site
+    from components.credentials import exposure_warnings
+    from components.spec.document import NO_SPEC
+    from components.spec.load import SITE_FILE, load_spec, read_site
     from pipelines.setup.site_file import BACKUP, has_comments, write_site
 
     had_comments = has_comments(read_site())
     if (changed := write_site(text)) and had_comments:
         warn(f"The comments in {SITE_FILE} were not kept. The file as it was is now {BACKUP}.")
+    for warning in exposure_warnings(load_spec(NO_SPEC, site=text)) if changed else ():
+        warn(warning)
     return changed
 
 

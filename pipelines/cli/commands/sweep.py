@@ -40,12 +40,15 @@ def sweep(
     as_json: JsonOption = False,
 ) -> None:
     """Run a spec at several points, one after another, and report scaling efficiency. Exits as its worst point does."""
+    from components.credentials import exposure_warnings
     from components.history.sweep import sweep_points
     from components.reports.dashboard import WORST_FIRST
     from pipelines.cli.execute import checked_engine
 
     on_engine = [] if checked_engine(engine) == "local" else ["--engine", engine]
     points = sweep_points(spec, overrides, paired=paired)
+    for warning in dict.fromkeys(each for point in points for each in exposure_warnings(point.spec)):
+        warn(warning)
     if dry_run:
         if as_json:
             print_json({"points": [_about(point) for point in points]})
@@ -91,12 +94,14 @@ def _about(point: "SweepPoint") -> dict[str, Any]:
 
 def _rows(points: list["SweepPoint"], ends: list["Result | MeshmarkError"]) -> list[dict[str, Any]]:
     from components.history.scaling import scaling_curves
+    from components.withholding import Withholder
 
     curves = scaling_curves(end for end in ends if not isinstance(end, MeshmarkError))
     measured = {each.name: vars(each) for curve in curves for each in curve.points}
     rows = []
     for place, point in enumerate(points):
         row = _about(point) | {"run_id": None, "outcome": Outcome.CANCELLED, "reason": "The sweep was stopped first."}
+        row["overrides"] = list(map(Withholder(point.spec).override, point.overrides))
         if place < len(ends) and isinstance(end := ends[place], MeshmarkError):
             row |= {"outcome": end.outcome, "reason": str(end)}
         elif place < len(ends):

@@ -57,6 +57,16 @@ def test_a_sites_cluster_does_not_spoil_a_local_preset_but_its_typo_is_reported(
         load_spec("hello", site="target: {namspace: ml}")
 
 
+def test_null_removes_a_variable_from_any_layer_so_that_it_can_become_a_secret():
+    Path("vars.env").write_text("A=1\nB=2\nC=3\n")
+    words = ["env.A=null", "env.D=null", "env.E=null", "env.NEVER_SET=null", 'env={C: "null"}', "secrets.A=gsm:a"]
+    spec = load_spec(
+        "env_file: vars.env\nenv: {D: 4}", [*words, "secrets.F=null"], "{env: {E: 5}, secrets: {F: 'gsm:f'}}"
+    )
+
+    assert (spec.env, spec.secrets) == ({"B": "2", "C": "null"}, {"A": "gsm:a"})
+
+
 def test_null_returns_a_key_to_its_default_and_an_index_reaches_into_a_list():
     spec = load_spec("llm-tiny", ["faults=[{kind: kill, step: 3}]", "faults.0.host=1", "limits.stall=null"])
 
