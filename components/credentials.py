@@ -41,6 +41,12 @@ _SHAPES = tuple(
     for pattern in (
         # A login has a password other than $NAME, or is long.
         r"://([^\s/:]*+:(?!\$[{(]|\$\w+@)[^\s/]+|\w{32,})@(?!sha\d+:)",
+        # A password with a slash, as in an AWS key. Digits before the slash are a port.
+        r"://([\w.-]++:(?!\d*+/)[\w.+=!~-]++/[\w.+=!~/-]++)@(?!sha\d+:)",
+        # Other programs mean something else by -u, so it must stand in curl's own command.
+        r"\bcurl\b(?:(?!\bcurl\b|&&)[^;|\n]|(?<=\\)\n)*?\s(?:-[a-zA-Z]{,8}u|--(?:proxy-)?user)[ =]\\?[\"']?"
+        r"([^\s:\"']++:(?!\$[{(]|\$\w++(?![^\s\"'\\;]))[^\s\"'\\;]++)",
+        r"Authorization[:=] ?(?:Basic|[Tt]oken)(?: |%20)([\w+/-]{12,}=*)",
         r"\b(hf_[A-Za-z0-9]{30,}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{40,}|gl(?:pat|dt|rt)-[\w-]{20,})",
         r"\b((?:xox[abpr]|xapp)-[\w-]{20,}|AIza[\w-]{35}|ya29\.[\w.-]{30,})",
         r"hooks\.slack\.com/(?:services|triggers|workflows)/([\w/]{20,})",
