@@ -40,12 +40,13 @@ class Demand:
         """The keys of the selectors that a node does not satisfy. One that a pool is yet to add has no name."""
         unmet = [key for key, value in (self.pod.get("nodeSelector") or {}).items() if labels.get(key) != value]
         fields = {NAME_FIELD: name} if name else {}
-        return unmet + min((_misses(term, labels, fields) for term in self._terms), key=len, default=[])
+        return unmet + min((_misses(term, labels, fields) for term in node_terms(self.pod)), key=len, default=[])
 
     @property
     def names_its_nodes(self) -> bool:
         """Whether no node that an autoscaler adds could do, whatever its labels."""
-        return bool(self._terms) and not any(selects(term.get("matchFields") or [], {}) for term in self._terms)
+        terms = node_terms(self.pod)
+        return bool(terms) and not any(selects(term.get("matchFields") or [], {}) for term in terms)
 
     def untolerated(self, taints: Iterable[Object]) -> list[Object]:
         return untolerated(tolerating(self.pod, _DEFAULT_TOLERATIONS), taints)
@@ -69,16 +70,17 @@ class Demand:
         return self.placed(rooms) >= self.hosts * self.slices
 
     @property
-    def _terms(self) -> list[Object]:
-        return dig(self.pod, "affinity", "nodeAffinity", _REQUIRED, "nodeSelectorTerms") or []
-
-    @property
     def _alone(self) -> bool:
         apart = dig(self.pod, "affinity", "podAntiAffinity", _REQUIRED) or ()
         has_ports = any(container.get("ports") for container in self.pod["containers"])
         return any(term.get("topologyKey") == HOSTNAME_LABEL for term in apart) or bool(
             has_ports and self.pod.get("hostNetwork")
         )
+
+
+def node_terms(pod: Object) -> list[Object]:
+    """Those of its required node affinity, of which a node must meet one."""
+    return dig(pod, "affinity", "nodeAffinity", _REQUIRED, "nodeSelectorTerms") or []
 
 
 def _misses(term: Object, labels: dict[str, str], fields: dict[str, str]) -> list[str]:

@@ -6,7 +6,7 @@ from components.targets.base import Finding, Level
 from components.targets.kubernetes.api import ApiError
 from components.targets.kubernetes.kueue import Kueue, find_kueue
 from components.targets.kubernetes.objects import Object, amount, condition, dig, labels_of, quantity, selects
-from components.targets.kubernetes.readiness.fit import tolerating, untolerated
+from components.targets.kubernetes.readiness.fit import node_terms, tolerating, untolerated
 from components.targets.kubernetes.readiness.request import Request, fetched_once, read_namespace
 
 _KUEUE_RELEASE = "https://github.com/kubernetes-sigs/kueue/releases/download/v0.19.2/manifests.yaml"
@@ -91,8 +91,7 @@ def _tolerations(flavor: Object) -> list[Object]:
 def _suits(flavor: Object, pod: Object) -> bool:
     """Like Kueue, it heeds the pod's selectors and affinity only for the labels that the flavor has."""
     labels = dig(flavor, "spec", "nodeLabels") or {}
-    required = dig(pod, "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
-    terms = [term.get("matchExpressions") or () for term in dig(required, "nodeSelectorTerms") or [{}]]
+    terms = [term.get("matchExpressions") or () for term in node_terms(pod) or [{}]]
     return (
         all(labels.get(key, value) == value for key, value in (pod.get("nodeSelector") or {}).items())
         and any(selects([each for each in term if each["key"] in labels], labels) for term in terms)
