@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
-from components.credentials import Credential, credentials_in, looks_random, written_credentials
+from components.credentials import VARIABLE_PREFIX, Credential, credentials_in, looks_random, written_credentials
 from trainer.records import MARK, decode
 
 if TYPE_CHECKING:
@@ -19,9 +19,7 @@ _SHORTEST = 4  # Anything shorter is all over an ordinary log.
 _NOT_FREE_TEXT = ("event", "phase", "loss", "metrics")
 
 # What is only read by people hides whatever may be a secret.
-_MAYBE_SECRET = re.compile(
-    r"(^env|^engine\.env|^image\.args|\.env_vars)\.\w*(TOKEN|SECRET|PASSW(OR)?D|CREDENTIALS?|KEY)$", re.I
-)
+_MAYBE_SECRET = re.compile(rf"{VARIABLE_PREFIX}\w*(TOKEN|SECRET|PASSW(OR)?D|CREDENTIALS?|KEY)$", re.I)
 _ANY_LOGIN = re.compile(r"://(?!git@)[^\s/]{1,8192}@")  # Up to the last @, which a password may hold too.
 
 

@@ -10,12 +10,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 if TYPE_CHECKING:
     from components.spec.model import Spec
 
+# In a dotted key, what comes before the name of a variable or a build argument.
+VARIABLE_PREFIX = r"(?:^env|^engine\.env|^image\.args|\.env_vars)\."
+
 _SECRET_WORD = r"TOKEN|SECRET|PASSW(?:OR)?D|(?:API|ACCESS|PRIVATE|SECRET|STORAGE|WANDB)[_-]?KEY|(?:DB|SQL)_(?:PASS|PWD)"
 _SECRET_NAME = re.compile(rf"(?:{_SECRET_WORD})$", re.I)
 _PASSWORD_NAME = re.compile(r"(PASSW(OR)?D|PASS|PWD)$", re.I)
 # A tokenizer's special tokens, a rate, and the name of a Kubernetes Secret.
 _HARMLESS_NAME = re.compile(r"(^|_)((BOS|EOS|EOT|PAD|UNK|SEP|CLS|MASK|STOP|PER)_TOKEN|PULL_SECRET)$", re.I)
-_VARIABLE_KEY = re.compile(r"(?:^env|^engine\.env|^image\.args|\.env_vars)\.(\w+)$")
+_VARIABLE_KEY = re.compile(rf"{VARIABLE_PREFIX}(\w+)$")
 _FLAG = re.compile(r"--(?!no[-_])[\w-]+")
 _VALUE = r"""(?:\\?"(?P<double>[^"\\\n]{,4096}+)\\?"|'(?P<single>[^'\n]{,4096}+)'|(?P<bare>[^\s'"&;|,(){}`\\]++))"""
 _ASSIGNMENTS = (
