@@ -50,8 +50,8 @@ def store_run(folder: str) -> tuple[Run, list[LogLine]]:
 
 def store_log(attempt: Attempt, host: int, lines: list[LogLine]) -> None:
     copier = LogCopier(attempt, host, lambda cursor: ([] if cursor else lines, "end"), lambda _: None)
-    copier.pull(2e9)
-    copier.save(2e9)
+    copier.pull()
+    copier.save()
 
 
 def main() -> int:

@@ -26,8 +26,8 @@ def store_attempt(
     for host, events in enumerate(logs):
         lines = [LogLine(each.t, encode(each)) if isinstance(each, Record) else LogLine(*each) for each in events]
         copier = LogCopier(attempt, host, lambda cursor, lines=lines: ([] if cursor else lines, "end"), lambda _: None)
-        copier.pull(float("inf"))
-        copier.save(float("inf"))
+        copier.pull()
+        copier.save()
     hosts = [HostEnd(exit_code=0, started_at=started_at or start + 1) if ran else HostEnd() for _ in logs]
     attempt.enter("end", End(at=end, cause=cause, outcome=outcome, reason=f"Ended: {cause}.", hosts=hosts))
     attempt.enter("gone", Mark(at=end))

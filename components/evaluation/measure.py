@@ -17,6 +17,7 @@ from components.store.result import AttemptResult, HostResult, Result
 from components.store.runs import Run
 from components.supervision.attempts import Attempt, Cause, End, HostEnd, Start, started_attempts
 from components.supervision.logs import stored_lines
+from components.text import name_hosts
 from components.workloads.base import Workload, open_workload
 from components.workloads.parsers import wanted_lines
 from components.workloads.stragglers import find_stragglers
@@ -91,6 +92,7 @@ def measure(run: Run) -> tuple[Result, Series]:
         "notes": [
             *impossible_times(series, expected, held_s=held_s),
             *result.notes,
+            *_cut_short(ended),
             *log_gaps(hosts, expected, finished=finished),
             *stragglers.values(),
         ],
@@ -120,6 +122,15 @@ def _ending(run: Run, ended: Ended) -> tuple[Outcome, str]:
     if last and last.outcome:
         return last.outcome, last.reason
     return Outcome.UNAVAILABLE, "The run was evaluated before its gang had ended."
+
+
+def _cut_short(ended: Ended) -> list[str]:
+    return [
+        f"The log of {name_hosts(gone.unread)} in attempt {attempt.number} may lack its last lines: "
+        "reading on would have kept the hosts running."
+        for attempt, _, _ in ended
+        if (gone := attempt.gone()) and gone.unread
+    ]
 
 
 def _read_hosts(ended: Ended, workload: Workload, count: int) -> Hosts:

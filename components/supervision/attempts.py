@@ -51,6 +51,10 @@ class End(Mark):
     hosts: list[HostEnd] = Field(default_factory=list)
 
 
+class Gone(Mark):
+    unread: list[int] = Field(default_factory=list)  # The hosts whose logs there was no time to read to the end.
+
+
 class Attempt:
     """Its entries appear in the order start, created, end, gone. `created` may be missing."""
 
@@ -66,6 +70,9 @@ class Attempt:
 
     def end(self) -> End | None:
         return self.run.read(self.part("end.json"), End)
+
+    def gone(self) -> Gone | None:
+        return self.run.read(self.part("gone.json"), Gone)
 
     def has(self, mark: str) -> bool:
         return self.run.read(self.part(f"{mark}.json"), Mark) is not None

@@ -1,6 +1,7 @@
 """The logs that one step is reading during one attempt, and the view of each host that they give."""
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Container, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
@@ -14,6 +15,9 @@ from trainer.records import Record
 
 Listener = Callable[[int, LogLine, Record | None], None]
 
+# How long one log is read on before the gang gets another look: a host can write faster than it is read.
+_BACKLOG_S = 5.0
+
 
 class Audience:
     def __init__(
@@ -26,32 +30,48 @@ class Audience:
         followed: Sequence[int],
         listener: Listener,
         concealer: Concealer,
+        clock: Callable[[], float],
         threads: int,
     ) -> None:
         self._attempt, self._gang, self._target, self._workload = attempt, gang, target, workload
         self._followed, self._listener, self._threads = followed, listener, threads
-        self._concealer = concealer
+        self._concealer, self._clock = concealer, clock
         self._copiers: dict[int, LogCopier] = {}
         self.views: dict[int, HostView] = {}
 
-    def pull(self, hosts: Sequence[int], now: float, *, in_time: Callable[[], bool] = lambda: True) -> None:
-        """Hosts whose turn comes when it is no longer `in_time` are passed over."""
+    def pull(
+        self, hosts: Sequence[int], now: float, *, within_s: float = math.inf, whole: Container[int] = ()
+    ) -> list[int]:
+        """Reads what was written by `now`, and returns the hosts for which the time ran out.
+
+        A host whose turn comes after `within_s` is passed over, and a backlog is left unless its host is in `whole`.
+        """
+        last_turn_at, unfinished = self._clock() + within_s, []
 
         def pull_one(host: int) -> None:
-            if not in_time():
+            if self._clock() >= last_turn_at:
+                unfinished.append(host)
                 return
             copier = self._copier(host)
             if host not in self._followed:
                 copier.catch_up()  # Its follower may have stored what the target no longer has.
             with self._noting_trouble(host, now):
-                copier.pull(now)
+                more = copier.pull(now)
+                leave_at = math.inf if host in whole else self._clock() + _BACKLOG_S
+                while more and self._clock() < leave_at:
+                    more = copier.pull(now)
+                view = self.views[host]
+                view.read_until = view.heard_at if more else math.inf
+                if more:
+                    unfinished.append(host)
 
         self._each(hosts, pull_one)
+        return sorted(unfinished)
 
-    def save(self, hosts: Sequence[int], now: float) -> None:
+    def save(self, hosts: Sequence[int]) -> None:
         def save_one(host: int) -> None:
             with suppress(LogUnreadableError):
-                self._copiers[host].save(now)
+                self._copiers[host].save()
 
         self._each([host for host in hosts if host in self._copiers], save_one)
 
@@ -92,6 +112,7 @@ class Audience:
                 if followed:
                     self._listener(host, line, record)
 
-            # Host 0 may be the only one that reports steps, so its tail would not do.
-            self._copiers[host] = LogCopier(self._attempt, host, read, sink, tail_only=not followed and host != 0)
+            # Host 0 may be the only one that reports steps, so its tail would not do for a verdict.
+            tail_only = not followed and (host != 0 or self._attempt.end() is not None)
+            self._copiers[host] = LogCopier(self._attempt, host, read, sink, tail_only=tail_only)
         return self._copiers[host]

@@ -15,10 +15,7 @@ from components.text import name_hosts
 def decide(facts: Facts) -> Ending | Wait:
     # What hosts said before the gang was last admitted, they said in an earlier life.
     since = facts.status.since
-    views = {
-        host: view if view.heard_at >= since else HostView(unreadable_since=view.unreadable_since)
-        for host, view in facts.views.items()
-    }
+    views = {host: view if view.heard_at >= since else _unheard(view) for host, view in facts.views.items()}
     facts = replace(facts, views=views)
     decision = _assess(facts)
     out_of_time = facts.first_admitted_at is not None and facts.now - facts.first_admitted_at > facts.limits.total
@@ -28,6 +25,10 @@ def decide(facts: Facts) -> Ending | Wait:
         spent = f" All {facts.limits.restarts} of limits.restarts are spent." if facts.limits.restarts else ""
         return replace(decision, restart=False, reason=decision.reason + spent)
     return decision
+
+
+def _unheard(view: HostView) -> HostView:
+    return HostView(unreadable_since=view.unreadable_since, read_until=view.read_until)
 
 
 def _assess(facts: Facts) -> Ending | Wait:

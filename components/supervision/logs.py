@@ -7,6 +7,7 @@ stored twice or skipped.
 
 import itertools
 import json
+import math
 from collections.abc import Callable, Iterator
 
 from components.store.blobs import StoreError
@@ -70,34 +71,34 @@ class LogCopier:
             self._deliver(chunk[0], first=self._stored)
             self._mark_stored(*chunk)
 
-    def pull(self, until: float) -> None:
-        """Reads from the target until it has no more, or a line was written after `until`."""
-        while True:
-            lines, self._cursor = self._read(self._cursor)
-            self._deliver(lines, first=self._stored + len(self._unsaved))
-            self._unsaved += lines
-            self._unsaved_size += sum(len(line.text) + 20 for line in lines)
-            if self._unsaved_size > _CHUNK_CHARACTERS:
-                self._offer()
-            if not lines or lines[-1].time > until:
-                return
+    def pull(self, until: float = math.inf) -> bool:
+        """Reads from the target once, and says whether it may have more lines that were written by `until`."""
+        lines, self._cursor = self._read(self._cursor)
+        self._deliver(lines, first=self._stored + len(self._unsaved))
+        self._unsaved += lines
+        self._unsaved_size += sum(len(line.text) + 20 for line in lines)
+        if self._unsaved_size > _CHUNK_CHARACTERS:
+            self._offer()
+        return bool(lines) and lines[-1].time <= until
 
-    def save(self, until: float) -> None:
-        """Stores all that has been pulled."""
-        while not self._offer():
-            self.pull(until)
+    def save(self) -> None:
+        """Stores all that has been pulled. What went with a chunk that another step won is read again."""
+        pulled = self._delivered
+        while self._stored < pulled:
+            if self._stored + len(self._unsaved) < pulled and self.pull():
+                continue
+            if not self._unsaved:
+                return  # The target no longer has it.
+            self._offer()
 
-    def _offer(self) -> bool:
-        if not self._unsaved:
-            return True
+    def _offer(self) -> None:
         rows = [json.dumps({"format": _FORMAT, "cursor": self._cursor})]
         rows += (f"{line.time:.6f} {line.text}".replace("\n", "\r") for line in self._unsaved)
         name = _chunk_name(self._attempt, self._host, self._next_chunk)
         if self._attempt.run.blobs.create(name, "\n".join([*rows, ""]).encode(errors="replace")):
             self._mark_stored(self._unsaved, self._cursor)
-            return True
-        self.catch_up()
-        return False
+        else:
+            self.catch_up()
 
     def _mark_stored(self, lines: list[LogLine], cursor: str) -> None:
         self._next_chunk += 1

@@ -1,7 +1,7 @@
 """The reconcile that any step may run: observe the gang, decide, and act so that acting twice does no harm."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,12 +11,12 @@ from components.errors import MeshmarkError, UnavailableError
 from components.secrets import resolve_secret
 from components.store.blobs import StoreError, is_remote
 from components.store.runs import Run
-from components.supervision.attempts import Attempt, Cause, End, HostEnd, Mark, Start, started_attempts
+from components.supervision.attempts import Attempt, Cause, End, Gone, HostEnd, Mark, Start, started_attempts
 from components.supervision.audience import Audience, Listener
 from components.supervision.decide import decide
 from components.supervision.facts import Ending, Facts, Wait
 from components.supervision.gangs import expiry, make_gang
-from components.targets.base import Gang, GangState, GangStatus, Target, open_target
+from components.targets.base import Gang, GangState, GangStatus, HostState, Target, open_target
 from components.workloads.base import open_workload
 
 # Creating and deleting a gang fall to the step that won the ledger's entry. After this long, others take it for dead.
@@ -41,6 +41,7 @@ class _Current:
     consulted: Sequence[int] = ()  # The hosts, besides its own, that this step last read.
     consulted_at: float = 0.0
     turn: int | None = None  # The last turn at reading every log that this step won.
+    ended_hosts: Container[int] = ()  # At the last look.
     ended_seen_at: float | None = None
     waiting: Wait = field(default_factory=Wait)
 
@@ -147,6 +148,7 @@ class Supervisor:
             followed=self._followed,
             listener=self._listener,
             concealer=self._concealer,
+            clock=self._clock,
             threads=self._threads,
         )
         current = self._current = _Current(
@@ -183,6 +185,7 @@ class Supervisor:
         status = self._target.observe(current.gang)
         if status.state is GangState.ADMITTED and self._first_admitted_at is None:
             self._first_admitted_at = self._run.settle("admitted.json", Mark(at=status.since or now)).at
+        current.ended_hosts = {host for host, each in enumerate(status.hosts) if each.state is HostState.ENDED}
         self._keep_logs(current, now)
         decision = self._decide(current, status, now)
         # This step's own hosts are enough to raise a suspicion, but a verdict needs the word of every host. And once a
@@ -195,10 +198,10 @@ class Supervisor:
         return _as_entry(decision, status, now, self._concealer)
 
     def _keep_logs(self, current: _Current, now: float) -> None:
-        current.audience.pull(self._followed, now)
+        current.audience.pull(self._followed, now, whole=current.ended_hosts)
         # Often at first, so that a short run has a live log, and then rarely, so that a long one has few objects.
         if now - current.saved_at > min(_LONGEST_UNSAVED_S, max(1.0, (now - current.start.at) / 20)):
-            current.audience.save(self._followed, now)
+            current.audience.save(self._followed)
             current.saved_at = now
         if self._copies_all and now - current.copied_all_at > _LONGEST_UNSAVED_S:
             self._copy_logs(current, range(current.gang.hosts), None)
@@ -210,7 +213,7 @@ class Supervisor:
         for hosts in (range(1), range(current.gang.hosts)):
             if len(hosts) > _FEW_HOSTS and not self._has_turn(current, now):
                 return Wait(current.waiting.message)
-            current.audience.pull(hosts, now, in_time=self._time_for_reading(cause))
+            _read(current, hosts, now, cause)
             current.consulted, current.consulted_at = hosts, now
             suspicion = self._decide(current, status, now)
             if isinstance(suspicion, Wait) and not suspicion.doomed:
@@ -222,12 +225,6 @@ class Supervisor:
         if current.turn != turn and current.attempt.enter(f"turns/{turn}", Mark(at=now)):
             current.turn = turn
         return current.turn == turn
-
-    def _time_for_reading(self, cause: Cause | None) -> Callable[[], bool]:
-        if cause is Cause.FINISHED:  # These logs are the measurement.
-            return lambda: True
-        deadline = self._clock() + (_READING_WHEN_HALTED_S if cause is Cause.HALTED else _READING_S)
-        return lambda: self._clock() < deadline
 
     def _decide(self, current: _Current, status: GangStatus, now: float) -> Ending | Wait:
         # Another step's hosts are read only now and then, and an old reading would look like silence.
@@ -248,20 +245,21 @@ class Supervisor:
 
     def _delete(self, current: _Current, end: End) -> None:
         try:
-            self._copy_logs(current, range(current.gang.hosts), end.cause)
+            unread = self._copy_logs(current, range(current.gang.hosts), end.cause)
         finally:
             self._target.stop(current.gang)
-        current.attempt.enter("gone", Mark(at=self._clock()))
+        current.attempt.enter("gone", Gone(at=self._clock(), unread=unread))
 
-    def _copy_logs(self, current: _Current, hosts: Sequence[int], cause: Cause | None) -> None:
-        now = self._clock()
+    def _copy_logs(self, current: _Current, hosts: Sequence[int], cause: Cause | None) -> list[int]:
+        unread = []
         try:
-            current.audience.pull(hosts, now, in_time=self._time_for_reading(cause))
+            unread = _read(current, hosts, self._clock(), cause)
         except StoreError:
             raise
         except MeshmarkError as error:  # A log that cannot be read must not keep the hosts running.
             print(f"Some log lines could not be read: {error}", flush=True)
-        current.audience.save(hosts, now)
+        current.audience.save(hosts)
+        return unread
 
     def _first_admission(self) -> float | None:
         if self._first_admitted_at is None and (mark := self._run.read("admitted.json", Mark)):
@@ -276,6 +274,16 @@ class Supervisor:
             with suppress(MeshmarkError):
                 values.append(resolve_secret(reference, self._run.spec))
         return Concealer.of(self._run.spec, values)
+
+
+def _read(current: _Current, hosts: Sequence[int], now: float, cause: Cause | None) -> list[int]:
+    """For as long as the logs of a gang that ends for this cause are worth. Returns the hosts with lines left."""
+    if cause is Cause.FINISHED:  # These logs are the measurement.
+        return current.audience.pull(hosts, now, whole=hosts)
+    if cause is Cause.HALTED:
+        return current.audience.pull(hosts, now, within_s=_READING_WHEN_HALTED_S)
+    # A host's last lines say why it ended.
+    return current.audience.pull(hosts, now, within_s=_READING_S, whole=current.ended_hosts)
 
 
 def _as_entry(ending: Ending, status: GangStatus, now: float, concealer: Concealer) -> End:

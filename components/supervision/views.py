@@ -1,5 +1,6 @@
 """What one host's log says about it so far."""
 
+import math
 from collections import deque
 from dataclasses import dataclass, field
 
@@ -24,6 +25,7 @@ class HostView:
     preempted: Preempted | None = None
     finished: bool = False
     unreadable_since: float = 0.0
+    read_until: float = math.inf  # If the reading has fallen behind, the time up to which the log is known.
     tail: deque[LogLine] = field(default_factory=lambda: deque(maxlen=_TAIL_LINES))  # Lines that are not records.
 
     @property

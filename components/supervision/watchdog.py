@@ -1,5 +1,7 @@
 """The time limits of an admitted gang in which no host has failed."""
 
+from dataclasses import replace
+
 from components.outcome import Outcome
 from components.spec.base import format_duration
 from components.supervision.attempts import Cause
@@ -9,9 +11,16 @@ from components.targets.base import HostState
 from components.text import name_hosts
 from trainer.records import Phase
 
+_LATE_S = 60.0
+
 
 def watch(facts: Facts) -> Ending | Wait:
-    decision = _silent(facts) or _not_started(facts) or _not_joined(facts) or _not_stepped(facts) or _stalled(facts)
+    # What the logs lack counts only up to the time to which all of them have been read.
+    known = replace(facts, now=min([facts.now, *(view.read_until for view in facts.views.values())]))
+    decision = _silent(known) or _not_started(facts) or _not_joined(known) or _not_stepped(known) or _stalled(known)
+    late = [host for host, view in facts.views.items() if facts.now - view.read_until > _LATE_S]
+    if late and isinstance(decision, Wait):
+        return Wait(f"The log of {name_hosts(late)} grows faster than it can be read, so a stall would show late")
     unread = {host: view.unreadable_since for host, view in _running(facts).items() if view.unreadable_since}
     if isinstance(decision, Wait) or decision.outcome is Outcome.UNAVAILABLE or not unread:
         return decision

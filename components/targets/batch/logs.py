@@ -14,9 +14,8 @@ import re
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import chain
 from typing import NamedTuple
 
 from components.errors import UnavailableError
@@ -29,7 +28,6 @@ from components.targets.batch.services import LOG_PAGE, LOGGING_PATIENCE_S, Logg
 _MOST_READERS = 32
 # A filter may have 20,000 characters.
 _TASKS_IN_A_FILTER = 100
-_LINES_AT_ONCE = 20_000
 # How long reading may put off the deletion of a job that someone has come to close.
 _CLOSING_S = 60.0
 _GREETING = re.compile(rf"{GREETING}(\d+) (\S*)")
@@ -40,6 +38,9 @@ class Position(NamedTuple):
 
     nanoseconds: int = 0
     insert_id: str = ""
+
+
+_Lines = list[tuple[Position, str]]
 
 
 class Greeting(NamedTuple):
@@ -60,10 +61,10 @@ class _Tail:
     """What has been fetched of one task's log: everything after `start`."""
 
     start: Position
-    lines: list[tuple[Position, str]] = field(default_factory=list)
+    lines: _Lines = field(default_factory=list)
     due_at: float = 0.0  # When it may be asked for again, by the monotonic clock.
 
-    def take(self, position: Position) -> list[tuple[Position, str]]:
+    def take(self, position: Position) -> _Lines:
         """The lines after `position`. It leaves the tail empty, and so a part of the next request.
 
         A request fills only empty tails, so this needs no lock.
@@ -83,7 +84,8 @@ def reading_interval(hosts: int, reads_per_minute: float) -> float:
 
 def lines_per_minute(hosts: int, reads_per_minute: float) -> float:
     """How fast each host may write before the reading falls behind."""
-    return LOG_PAGE * 60 / reading_interval(hosts, reads_per_minute) / math.ceil(hosts / _MOST_READERS)
+    new_lines = LOG_PAGE / math.ceil(hosts / _MOST_READERS) - 1  # A read begins with the last line of the one before.
+    return new_lines * 60 / reading_interval(hosts, reads_per_minute)
 
 
 class JobLogs:
@@ -124,7 +126,8 @@ class JobLogs:
             if set(tasks) <= self.greetings.keys() or not (urgently or time.monotonic() >= self._greetings_due_at):
                 return
             condition = f'{self._scope("task")} AND textPayload:"{GREETING.strip()}"'
-            for entry in chain.from_iterable(self._pages(condition)):
+            self._pace()
+            for entry in (entry for page, _ in self._pages(condition) for entry in page):
                 if said := _GREETING.fullmatch(text_of(entry)):
                     at = to_nanoseconds(entry["timestamp"]) / 1e9
                     self.greetings.setdefault(task_of(entry), Greeting(int(said[1]), said[2], at))
@@ -137,7 +140,8 @@ class JobLogs:
             if key not in self._last_words:
                 own = f"({self._scope('task')} AND {self._of_task(task)}) OR " if task is not None else ""
                 condition = f"{own}({self._scope('agent')} AND severity>=ERROR)"
-                entries = next(filter(None, self._pages(condition, newest_first=True, size=20)), [])
+                self._pace()
+                entries = next((page for page, _ in self._pages(condition, newest_first=True, size=20) if page), [])
                 # A task's own lines say more than the agent's report that it failed.
                 told = [each for each in entries if each["logName"].endswith("task_logs")] or entries
                 self._last_words[key] = [text_of(entry) for entry in reversed(told[:3])]
@@ -199,32 +203,28 @@ class JobLogs:
         )
         # Entries arrive out of order, so the newest are left until those before them must have come.
         began, settled = time.monotonic(), to_rfc3339(round((time.time() - self._delay_s) * 1e9))
-        found: dict[int, list[tuple[Position, str]]] = defaultdict(list)
-        due_at, refusal = 0.0, None
         try:
-            if self._collect(f'{self._scope("task")} AND timestamp<="{settled}" AND ({wanted})', found):
-                due_at = began + self._fresh_s
-        except UnavailableError as error:  # The pages before it are good.
-            refusal = _Refusal(error, time.monotonic() + self._interval_s)
+            found, more = self._collect(f'{self._scope("task")} AND timestamp<="{settled}" AND ({wanted})', tails)
+        except UnavailableError as error:
+            self._refusal = _Refusal(error, time.monotonic() + self._interval_s)
+            return
         for task, tail in tails.items():
-            tail.lines, tail.due_at = found[task], due_at
-        self._refusal = refusal
+            tail.lines, tail.due_at = found[task], 0.0 if more else began + self._fresh_s
+        self._refusal = None
 
-    def _collect(self, condition: str, found: dict[int, list[tuple[Position, str]]]) -> bool:
-        """Adds lines to `found`, by task, and says whether there are no more."""
-        token = ""
-        while True:
-            page = self._logging.page(condition, token=token, patience_s=self._patience())
-            for entry in page.get("entries", ()):
-                position = Position(to_nanoseconds(entry["timestamp"]), entry["insertId"])
-                found[task_of(entry)].append((position, text_of(entry)))
-            if not (token := page.get("nextPageToken", "")):
-                return True
-            if time.monotonic() >= self._give_up_at:
+    def _collect(self, condition: str, tails: Mapping[int, _Tail]) -> tuple[dict[int, _Lines], bool]:
+        """The new lines of the first page that has any, by task, and whether more follow."""
+        found: dict[int, _Lines] = defaultdict(list)
+        for page, more in self._pages(condition):
+            for entry in page:
+                task, position = task_of(entry), Position(to_nanoseconds(entry["timestamp"]), entry["insertId"])
+                if position > tails[task].start:
+                    found[task].append((position, text_of(entry)))
+            if found:
+                return found, more
+            if more and time.monotonic() >= self._give_up_at:
                 raise UnavailableError("The rest of the logs is in Cloud Logging alone: reading it would hold the VMs.")
-            if sum(map(len, found.values())) >= _LINES_AT_ONCE:
-                return False
-            self._pace()
+        return found, False
 
     def _patience(self) -> float:
         if self._has_ended:
@@ -240,16 +240,20 @@ class JobLogs:
             self._fast_until = time.monotonic() + self._interval_s
         return True
 
-    def _pages(self, condition: str, *, newest_first: bool = False, size: int = LOG_PAGE) -> Iterator[list[Object]]:
-        """A page may be empty and yet not the last."""
-        token = None
-        while token != "":
-            self._pace()
+    def _pages(
+        self, condition: str, *, newest_first: bool = False, size: int = LOG_PAGE
+    ) -> Iterator[tuple[list[Object], bool]]:
+        """Each page's entries, and whether more follow, as they may after an empty one. The caller paces the first."""
+        token = ""
+        while True:
             page = self._logging.page(
-                condition, token=token or "", newest_first=newest_first, size=size, patience_s=self._patience()
+                condition, token=token, newest_first=newest_first, size=size, patience_s=self._patience()
             )
-            yield page.get("entries", [])
             token = page.get("nextPageToken", "")
+            yield page.get("entries", []), bool(token)
+            if not token:
+                return
+            self._pace()
 
     def _pace(self) -> None:
         while True:

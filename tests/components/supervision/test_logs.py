@@ -7,7 +7,6 @@ from components.supervision.logs import LogCopier, stored_lines
 from components.targets.base import LogLine
 from tests.components.supervision.simulation import MemoryBlobs
 
-FOREVER = float("inf")
 texts = st.text(st.characters(exclude_characters="\n", exclude_categories=["Cs"]), max_size=8)
 
 
@@ -23,13 +22,14 @@ def test_any_number_of_copiers_store_and_deliver_each_line_once(actions):
     for action, who, text in actions:
         if action == "write":
             log.append(LogLine(float(len(log)), text))
-        elif action == "catch_up":
-            copiers[who].catch_up()
         else:
-            getattr(copiers[who], action)(FOREVER)
+            getattr(copiers[who], action)()
+        if action == "save":
+            assert list(stored_lines(attempt, 0))[: len(seen[who])] == seen[who]
     for copier in copiers:
-        copier.pull(FOREVER)
-        copier.save(FOREVER)
+        while copier.pull():
+            pass
+        copier.save()
 
     assert list(stored_lines(attempt, 0)) == log
     assert seen == [log] * 3
@@ -40,6 +40,8 @@ def test_a_host_that_never_stops_writing_does_not_hold_up_the_reader():
         return [LogLine(float(cursor or 0), "again")], str(int(cursor or 0) + 1)
 
     seen = []
-    LogCopier(Attempt(Run(MemoryBlobs(), "run"), 0), 0, read, seen.append).pull(until=10)
+    copier = LogCopier(Attempt(Run(MemoryBlobs(), "run"), 0), 0, read, seen.append)
+    while copier.pull(until=10):
+        pass
 
     assert len(seen) == 12

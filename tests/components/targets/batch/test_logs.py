@@ -146,16 +146,24 @@ def test_an_empty_page_is_not_the_last(batch):
     assert logs.last_words(0)[-1] == "no space left"
 
 
-def test_the_pages_before_a_refusal_are_kept(batch, clock):
+def test_more_lines_of_one_instant_than_fit_a_page_are_all_read(batch):
+    batch.logging.page_size, now = 2, time.time()
+    for text in "abcdefg":
+        batch.logging.write(JOB, 0, text, at=now - 1)
+
+    assert drain(open_logs(1, reads_per_minute=1e6), 0)[0] == [*"abcdefg"]
+
+
+def test_reading_goes_on_where_a_refusal_stopped_it(batch, clock):
     batch.logging.page_size, logs = 2, open_logs(1)
     for text in "abcde":
         batch.logging.write(JOB, 0, text)
-    clock.at(3, lambda: setattr(batch.logging, "quota", 0))
 
     lines, cursor = logs.read(0, "")
+    batch.logging.quota = 0
     with pytest.raises(UnavailableError, match="Read requests per minute"):
         logs.read(0, cursor)
     batch.logging.quota = 60
     clock.sleep(2)
 
-    assert ([line.text for line in lines], drain(logs, 0, cursor)[0]) == ([*"abcd"], ["e"])
+    assert ([line.text for line in lines], drain(logs, 0, cursor)[0]) == ([*"ab"], [*"cde"])

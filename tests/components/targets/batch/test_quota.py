@@ -73,6 +73,15 @@ def test_a_gang_that_writes_faster_than_it_can_be_read_is_not_hung(batch, train)
     assert gang.stored_steps() == [*range(1, 2401)]
 
 
+def test_a_gang_that_writes_faster_than_it_can_be_read_is_still_looked_at_and_ends_at_its_limit(batch, clock, train):
+    batch.logging.page_size, looks = 32, []
+    gang = train(32, "limits.total=1h", steps=5000, step_s=1)
+
+    assert gang.step.follow(lambda *_: looks.append(clock.now)).cause is Cause.TOTAL_LIMIT
+    assert max(later - earlier for earlier, later in pairwise(looks)) < 300
+    assert clock.now < 3600 + 900
+
+
 @pytest.mark.parametrize("setting", ["limits.stall=1m", "limits.stall=15s", "target.log_reads_per_minute=2"])
 def test_a_gang_that_is_read_more_rarely_than_its_stall_limit_is_not_hung(train, setting):
     gang = train(32, setting, steps=600, step_s=3)
@@ -97,7 +106,8 @@ def test_a_gang_outlasts_a_used_up_quota_and_is_watched_meanwhile(clock, train):
 
     assert end.cause is Cause.FINISHED
     assert gang.stored_steps() == [*range(1, 41)]
-    assert max(later - earlier for earlier, later in pairwise(looks)) < 300
+    meanwhile = [*(look for look in looks if look < 1300), 1300]
+    assert max(later - earlier for earlier, later in pairwise(meanwhile)) < 300
 
 
 def test_the_last_steps_of_a_gang_that_finishes_while_the_quota_is_used_up_are_waited_for(train):

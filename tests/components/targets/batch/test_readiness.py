@@ -27,7 +27,7 @@ def test_a_project_with_the_machine_and_the_quota_is_ready(batch):
         (
             ["hardware.accelerator=cpu", "hardware.hosts=1000", "target.log_reads_per_minute=30"],
             Level.WARNING,
-            "29 lines",
+            "28 lines",
         ),
     ],
 )

@@ -1,0 +1,117 @@
+"""A host that writes faster than its log can be read, in simulated time."""
+
+import json
+import math
+
+import pytest
+
+from components.evaluation.measure import measure
+from components.outcome import Outcome
+from components.spec.load import load_spec
+from components.store.runs import Run
+from components.supervision.attempts import Attempt, Cause
+from components.supervision.logs import stored_lines
+from components.supervision.supervisor import Supervisor
+from components.targets.base import GangState, GangStatus, HostState, HostStatus, LogLine
+from tests.components.supervision.simulation import MemoryBlobs
+
+
+class Flood:
+    """Host 0 writes a line a second, and reading one takes four. Its first `steps` lines are steps. Host 1 is quiet."""
+
+    poll_s, settle_s = 1.0, 3.0
+
+    def __init__(self, *limits, steps=math.inf, exits=()):
+        self.now, self.stopped_at, self.messages = 1.0, None, []
+        self._steps, self._exits = steps, dict(exits)
+        self.run = Run(MemoryBlobs(), "run")
+        workload = "workload={kind: command, command: x, parser: json, reporting: host-0}"
+        self.run.open(load_spec("hello", [workload, "limits={stall: 1m, total: 1d, restarts: 0}", *limits]))
+        self.supervisor().launch()
+
+    def supervisor(self, *hosts):
+        return Supervisor(self.run, hosts, target=self, clock=lambda: self.now, threads=1)
+
+    def follow(self, supervisor, *, until=math.inf, impatient=False):
+        while self.now < until and (end := supervisor.reconcile(impatient=impatient)) is None:
+            self.messages.append(supervisor._waiting().message)
+            self.now += self.poll_s
+        return end
+
+    def start(self, gang):
+        pass
+
+    def stop(self, gang):
+        self.stopped_at = self.now
+
+    def observe(self, gang):
+        return GangStatus(state=GangState.ADMITTED, since=1, hosts=[self._status(host) for host in range(2)])
+
+    def _status(self, host):
+        at, code = self._exits.get(host, (math.inf, 0))
+        if self.now < at:
+            return HostStatus(state=HostState.RUNNING, started_at=1)
+        return HostStatus(state=HostState.ENDED, started_at=1, ended_at=at, exit_code=code)
+
+    def read_log(self, gang, host, cursor):
+        number = int(cursor or 0) + 1
+        if host or number > min(self.now, self._exits.get(0, [math.inf])[0]):
+            return [], cursor
+        self.now += 4
+        text = json.dumps({"step": number, "step_time_s": 1}) if number <= self._steps else f"line {number}"
+        return [LogLine(number, text)], str(number)
+
+    def stored(self):
+        return [line.time for line in stored_lines(Attempt(self.run, 0), 0)]
+
+
+def test_the_total_limit_holds_and_the_result_says_that_the_log_is_cut_short():
+    flood = Flood("limits.total=1h")
+
+    assert flood.follow(flood.supervisor(0, 1)).cause is Cause.TOTAL_LIMIT
+    assert flood.stopped_at < 3600 + 60
+    assert flood.stored() == [*range(1, len(flood.stored()) + 1)]
+    assert "faster than" in flood.messages[-1]
+    assert any("The log of host 0" in note and "last lines" in note for note in measure(flood.run)[0].notes)
+
+
+def test_another_hosts_failure_ends_the_gang_at_once():
+    flood = Flood(exits={1: (3600, 7)})
+
+    end = flood.follow(flood.supervisor(0, 1))
+
+    assert (end.cause, end.blamed) == (Cause.ERROR, [1])
+    assert flood.stopped_at < 3600 + 60
+
+
+def test_a_cancellation_does_not_wait_for_the_backlog():
+    flood = Flood()
+    flood.follow(flood.supervisor(0, 1), until=3600)
+    flood.run.halt(Outcome.CANCELLED, "Stopped.")
+    asked_at = flood.now
+
+    flood.follow(flood.supervisor(), impatient=True)
+
+    assert flood.stopped_at - asked_at < 20
+
+
+@pytest.mark.parametrize("followed", [(0, 1), (1,)])
+def test_being_read_late_is_no_stall_and_a_gang_that_finishes_loses_no_line(followed):
+    flood = Flood(exits={0: (1000, 0), 1: (1000, 0)})
+
+    assert flood.follow(flood.supervisor(*followed)).cause is Cause.FINISHED
+    assert flood.stored() == [*range(1, 1001)]
+    assert not [note for note in measure(flood.run)[0].notes if "last lines" in note]
+
+
+def test_a_stall_is_found_when_the_reading_gets_there():
+    flood = Flood(steps=100)
+
+    assert flood.follow(flood.supervisor(0, 1)).cause is Cause.HUNG
+    assert 160 < len(flood.stored()) < 180
+
+
+def test_the_last_lines_of_a_host_that_failed_are_read_however_far_off():
+    flood = Flood(steps=900, exits={0: (1000, 1)})
+
+    assert flood.follow(flood.supervisor(0, 1)).reason.endswith("line 1000")
