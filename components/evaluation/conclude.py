@@ -8,6 +8,7 @@ from components.evaluation.series import Series
 from components.history.index import record
 from components.history.verdict import judge
 from components.outcome import Outcome
+from components.store.blobs import DamagedError, StoreError
 from components.store.result import Result
 from components.store.runs import ALERT_PROBLEM, Run
 from components.supervision.attempts import Mark
@@ -46,7 +47,9 @@ def _judged(run: Run) -> tuple[Result, Series]:
         result = unmeasured(run)
         problem = f"The run could not be evaluated: {error}"
         if result.outcome is Outcome.PASSED:
-            return result.model_copy(update={"outcome": Outcome.INVALID, "reason": problem}), Series()
+            is_outage = isinstance(error, StoreError) and not isinstance(error, DamagedError)
+            outcome = Outcome.UNAVAILABLE if is_outage else Outcome.INVALID
+            return result.model_copy(update={"outcome": outcome, "reason": problem}), Series()
         return result.model_copy(update={"notes": [problem]}), Series()
 
 
@@ -62,6 +65,5 @@ def _publish(run: Run, result: Result, series: Series) -> None:
         ("junit.xml", render_junit(result)),
     ):
         run.blobs.write(run.name(name), text.encode(errors="replace"))
-    finished = result.outcome in (Outcome.PASSED, Outcome.REGRESSED)
-    if finished and not getattr(run.spec.workload, "keep_checkpoints", True):
+    if result.outcome.is_sound and not getattr(run.spec.workload, "keep_checkpoints", True):
         run.blobs.remove(run.name("checkpoints"))

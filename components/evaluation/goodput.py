@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from components.evaluation.lives import Life
+from components.workloads.base import Expectations
 from trainer.records import Phase
 
 PARTS = ("productive", "waiting", "startup", "compilation", "checkpointing", "lost_steps", "restart", "other")
@@ -12,6 +13,8 @@ _SPAN_PARTS: dict[str, str] = {
     Phase.CHECKPOINT: "checkpointing",
     Phase.RESTORE: "checkpointing",
 }
+# On a busy machine, the lines of a shorter run can be stamped together.
+_SHORTEST_JUDGED_S = 5.0
 
 
 class _Clock:
@@ -43,6 +46,18 @@ def split_time(lives: Sequence[Life], launched_at: Mapping[int, float], end: flo
                 between = "other"
     clock.run_to(end, "waiting" if idle == "waiting" else "other")
     return clock.parts
+
+
+def tells_of_all_steps(lives: Sequence[Life], expected: Expectations, *, finished: bool) -> bool:
+    """Otherwise the time of the steps that the log leaves out would pass for idle time."""
+    lacks_its_end = finished and expected.speaks_records and not lives[-1].summary
+    return not (lacks_its_end or any(life.lacks_first_records or life.is_recount for life in lives))
+
+
+def is_written_in_bursts(lives: Sequence[Life], parts: Mapping[str, float]) -> bool:
+    """Whether the lines came so close together that most of their steps' time finds no room between them."""
+    claimed = sum(seconds for life in lives for _, seconds, part in _activities(life, math.inf) if part == "productive")
+    return claimed > _SHORTEST_JUDGED_S and parts["productive"] + parts["lost_steps"] < claimed / 2
 
 
 def _activities(life: Life, redone_from: float) -> Iterator[tuple[float, float, str]]:

@@ -2,9 +2,10 @@
 
 import itertools
 import math
+import statistics
 from array import array
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +21,10 @@ _QUOTED_LINES = 5
 
 def _numbers() -> "array[float]":
     return array("d")
+
+
+def _gaps(steps: Sequence[int]) -> list[int]:
+    return [later - earlier for earlier, later in itertools.pairwise(steps)]
 
 
 @dataclass
@@ -41,21 +46,27 @@ class Life:
     summary: Summary | None = None
     missing: int = 0  # Records that were numbered but never arrived.
     last_number: int = -1
+    lacks_first_records: bool = False
+    is_recount: bool = False  # Only its step fell. As far as the target can tell, it is the same process as before.
+    other_stride: int = 1  # That of the host's other lives, for a life with one report.
     tail: deque[str] = field(default_factory=lambda: deque(maxlen=_QUOTED_LINES))  # Lines that are not records.
 
     @property
     def stride(self) -> int:
-        """How many steps lie between two reports."""
-        last = self.steps[-4:]
-        return min((later - earlier for earlier, later in itertools.pairwise(last)), default=1)
+        """How many steps lie between two of the last reports."""
+        return min(_gaps(self.steps[-4:]), default=self.other_stride)
 
     @property
     def first_step(self) -> int:
         """The first step that the first report stands for."""
-        return min(self.steps[0], max(1, self.steps[0] - self.stride + 1))
+        if self.last_number >= 0:  # The trainer reports every step.
+            return self.steps[0]
+        stride = statistics.median_high(_gaps(self.steps[:4]) or [self.other_stride])
+        return min(self.steps[0], max(1, self.steps[0] - stride + 1))
 
     def add(self, record: Record) -> None:
         if record.n >= 0:
+            self.lacks_first_records |= self.last_number < 0 < record.n
             self.missing += record.n - self.last_number - 1
             self.last_number = record.n
         if isinstance(record, Step):
@@ -90,9 +101,16 @@ class Life:
         self.ended_at.append(at)
         self.seconds.append(seconds)
         self.own_seconds.append(math.nan if own_seconds is None else own_seconds)
-        self.loss.append(math.nan if loss is None else loss)
-        if loss is not None and not math.isfinite(loss) and self.first_bad_loss is None:
-            self.first_bad_loss = step
+        self.loss.append(math.nan)
+        self.set_last_loss(loss)
+
+    def set_last_loss(self, loss: float | None) -> None:
+        """The first that is given stands."""
+        if loss is not None:
+            if math.isnan(self.loss[-1]):
+                self.loss[-1] = loss
+            if not math.isfinite(loss) and self.first_bad_loss is None:
+                self.first_bad_loss = self.steps[-1]
 
     def is_over_before(self, record: Record) -> bool:
         """Whether the record is from a later process: a queue can evict and re-admit a gang within one attempt."""
@@ -116,11 +134,27 @@ def read_lives(lines: Iterable[LogLine], workload: Workload, attempt: int, start
                 life.tail.append(line.text)
             continue
         if life.is_over_before(record):
-            lives.append(life := Life(attempt, started_at=line.time))
+            is_recount = not speaks_records and started_at is not None and started_at <= life.ended_at[-1]
+            lives.append(life := Life(attempt, started_at=line.time, is_recount=is_recount))
         elif record.n < 0 and isinstance(record, Step) and life.steps and record.step == life.steps[-1]:
-            continue  # A program whose logging prints each line twice.
+            life.set_last_loss(record.loss)  # A program that prints each step twice.
+            continue
         life.add(record)
     # The target's time is for the newest process, so it does not fit a life that began before an earlier one ended.
-    if started_at and not life.knows_its_start and not any(x.steps and x.ended_at[-1] > started_at for x in lives[:-1]):
-        life.started_at, life.knows_its_start = started_at, True
+    earlier = lives[: -len(last_process(lives))]
+    first = lives[len(earlier)]
+    if started_at and not first.knows_its_start and not any(x.steps and x.ended_at[-1] > started_at for x in earlier):
+        first.started_at, first.knows_its_start = started_at, True
     return lives
+
+
+def last_process(lives: Sequence[Life]) -> Sequence[Life]:
+    """The last life, with those that it only recounts."""
+    return lives[max((index for index, life in enumerate(lives) if not life.is_recount), default=0) :]
+
+
+def share_stride(lives: Sequence[Life]) -> None:
+    """Among all the lives of one host."""
+    stride = next((life.stride for life in lives if len(life.steps) > 1), 1)
+    for life in lives:
+        life.other_stride = stride

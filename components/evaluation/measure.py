@@ -7,11 +7,11 @@ from datetime import UTC, datetime
 from typing import Any
 
 from components.concealment import shown_spec
-from components.evaluation.goodput import split_time
-from components.evaluation.lives import Life, read_lives
+from components.evaluation.goodput import is_written_in_bursts, split_time, tells_of_all_steps
+from components.evaluation.lives import Life, read_lives, share_stride
 from components.evaluation.metrics import Hosts, build_series, reported_metrics, run_metrics, steady
 from components.evaluation.series import Series
-from components.evaluation.validity import impossible_times, last_step, log_gaps, why_invalid
+from components.evaluation.validity import impossible_times, last_step, log_gaps, recounts, why_invalid
 from components.outcome import Outcome
 from components.store.result import AttemptResult, HostResult, Result
 from components.store.runs import Run
@@ -25,6 +25,12 @@ from trainer import __version__
 
 Ended = Sequence[tuple[Attempt, Start, End]]
 
+_CUT_SHORT = "The log of {} in attempt {} may lack its last lines: reading on would have kept the hosts running."
+_IN_BURSTS = (
+    "The step lines arrived in bursts, so goodput and first_step_s are not known. "
+    "Flush each line, in any pipe too, as `stdbuf -oL` does."
+)
+
 
 def timestamp(unix_time: float) -> str:
     return datetime.fromtimestamp(unix_time, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
@@ -32,7 +38,11 @@ def timestamp(unix_time: float) -> str:
 
 def unmeasured(run: Run) -> Result:
     """The result as far as the ledger tells it, without reading a log."""
-    ended, spec, image = _ended_attempts(run), run.spec, run.image()
+    return _from_ledger(run, _ended_attempts(run))
+
+
+def _from_ledger(run: Run, ended: Ended) -> Result:
+    spec, image = run.spec, run.image()
     outcome, reason = _ending(run, ended)
     return Result(
         name=spec.name,
@@ -66,7 +76,8 @@ def unmeasured(run: Run) -> Result:
 
 
 def measure(run: Run) -> tuple[Result, Series]:
-    result, ended = unmeasured(run), _ended_attempts(run)
+    ended = _ended_attempts(run)
+    result = _from_ledger(run, ended)
     if not ended:
         return result, Series()
     workload, machines = open_workload(run.spec), run.spec.machines
@@ -75,24 +86,33 @@ def measure(run: Run) -> tuple[Result, Series]:
     series = build_series(hosts, expected.warmup_steps)
     metrics = run_metrics(hosts, series, expected, machines)
     start, end = ended[0][1].at, max(ended[0][1].at, ended[-1][2].at)
-    witness = min(hosts, key=lambda lives: (-sum(len(life.steps) for life in lives), sum(x.missing for x in lives)))
-    parts = split_time(witness, {attempt.number: began.at for attempt, began, _ in ended}, end)
-    metrics["wall_time_s"] = end - start
-    if series.steps and end > start:
-        metrics["goodput"] = parts["productive"] / (end - start)
+    unread = _unread(ended)
+    witness = min(range(len(hosts)), key=lambda host: _incompleteness(hosts[host]))
+    parts = split_time(hosts[witness], {attempt.number: began.at for attempt, began, _ in ended}, end)
     held_s = end - start - parts["waiting"]
+    impossible = impossible_times(series, expected, held_s=held_s)
+    in_bursts = not (impossible or expected.speaks_records) and is_written_in_bursts(hosts[witness], parts)
+    is_cut = any(witness in each for each in unread.values())
+    knows_time = not (in_bursts or is_cut) and tells_of_all_steps(hosts[witness], expected, finished=finished)
+    metrics["wall_time_s"] = end - start
+    if in_bursts:
+        metrics.pop("first_step_s", None)
+    if knows_time and series.steps and end > start:
+        metrics["goodput"] = parts["productive"] / (end - start)
     metrics |= _cost(run, metrics, held_s=held_s)
     host_results = [_host_result(host, lives, series, ended[-1][2]) for host, lives in enumerate(hosts)]
     stragglers = find_stragglers(series, host_results)
     changes: dict[str, Any] = {
         "metrics": metrics,
-        "time": parts if expected.reports_steps else {},
+        "time": parts if knows_time and expected.reports_steps else {},
         "hosts": host_results,
         "stragglers": sorted(stragglers),
         "notes": [
-            *impossible_times(series, expected, held_s=held_s),
+            *impossible,
+            *recounts(hosts),
+            *([_IN_BURSTS] if in_bursts else []),
             *result.notes,
-            *_cut_short(ended),
+            *(_CUT_SHORT.format(name_hosts(each), number) for number, each in unread.items()),
             *log_gaps(hosts, expected, finished=finished),
             *stragglers.values(),
         ],
@@ -124,24 +144,26 @@ def _ending(run: Run, ended: Ended) -> tuple[Outcome, str]:
     return Outcome.UNAVAILABLE, "The run was evaluated before its gang had ended."
 
 
-def _cut_short(ended: Ended) -> list[str]:
-    return [
-        f"The log of {name_hosts(gone.unread)} in attempt {attempt.number} may lack its last lines: "
-        "reading on would have kept the hosts running."
-        for attempt, _, _ in ended
-        if (gone := attempt.gone()) and gone.unread
-    ]
+def _incompleteness(lives: Sequence[Life]) -> tuple[int, int, bool]:
+    return -sum(len(life.steps) for life in lives), sum(life.missing for life in lives), not lives[-1].summary
+
+
+def _unread(ended: Ended) -> dict[int, list[int]]:
+    """By attempt, the hosts whose logs were cut short."""
+    return {attempt.number: gone.unread for attempt, _, _ in ended if (gone := attempt.gone()) and gone.unread}
 
 
 def _read_hosts(ended: Ended, workload: Workload, count: int) -> Hosts:
     def read(host: int) -> list[Life]:
-        return [
+        lives = [
             life
             for attempt, _, end in ended
             for life in read_lives(
                 stored_lines(attempt, host), workload, attempt.number, _host_end(end, host).started_at
             )
         ]
+        share_stride(lives)
+        return lives
 
     if "://" not in ended[0][0].run.uri():
         return [read(host) for host in range(count)]

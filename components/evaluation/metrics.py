@@ -5,7 +5,7 @@ import statistics
 from array import array
 from collections.abc import Sequence
 
-from components.evaluation.lives import Life
+from components.evaluation.lives import Life, last_process
 from components.evaluation.series import Series
 from components.hardware.resolve import Hardware
 from components.workloads.base import Expectations
@@ -76,16 +76,22 @@ def run_metrics(hosts: Hosts, series: Series, expected: Expectations, machines: 
             )
     metrics = {name: value for name, value in metrics.items() if name != "step_time_s" and not name.startswith("host_")}
     metrics |= _first_step(hosts)
-    losses = [value for value in series.loss if math.isfinite(value)]
+    losses = [value for value in series.loss if math.isfinite(value)] if expected.speaks_records else _as_printed(hosts)
     if losses and (series.steps[0] <= 1 or not expected.speaks_records):
         metrics.setdefault("initial_loss", losses[0])
-    if losses and not any(life.first_bad_loss is not None for lives in hosts for life in lives[-1:]):
+    if losses and not any(life.first_bad_loss is not None for lives in hosts for life in last_process(lives)):
         metrics.setdefault("final_loss", losses[-1])
     seconds, count = step_time(hosts, series)
     if seconds and count >= MIN_MEASURED_STEPS:
         metrics["step_time_s"] = seconds
         metrics |= _rates(seconds, expected, machines, metrics.get("matmul_tflops_per_device"))
     return {name: value for name, value in metrics.items() if math.isfinite(value)}
+
+
+def _as_printed(hosts: Hosts) -> list[float]:
+    """The losses of the first host that has any. A program's step may start again with each epoch."""
+    each = ([value for life in lives for value in life.loss if math.isfinite(value)] for lives in hosts)
+    return next(filter(None, each), [])
 
 
 def _first_step(hosts: Hosts) -> dict[str, float]:

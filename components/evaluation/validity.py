@@ -1,8 +1,10 @@
 """Whether the measurements of a gang that exited 0 can be trusted."""
 
+import itertools
+import statistics
 from collections.abc import Mapping, Sequence
 
-from components.evaluation.lives import Life
+from components.evaluation.lives import Life, last_process
 from components.evaluation.metrics import MIN_MEASURED_STEPS, Hosts, steady, step_time
 from components.evaluation.series import Series
 from components.text import name_hosts, printable
@@ -11,6 +13,9 @@ from components.workloads.base import Expectations
 _QUOTED_CHARACTERS = 300
 # Room for the hosts' clocks, and for a program whose timed steps overlap.
 _MOST_CLAIMED_SHARE = 2.0
+# By more than this ratio, two stretches of steps are not the same work.
+_SAME_WORK = 1.2
+_COUNT_UP = "Print a step that only rises, and keep other lines, such as an evaluation's, from matching the parser."
 
 
 def why_invalid(
@@ -18,9 +23,9 @@ def why_invalid(
 ) -> str | None:
     """`wanted` says what lines the workload's parser looks for."""
     for host, lives in enumerate(hosts):
-        if (step := lives[-1].first_bad_loss) is not None:
+        if bad := [life.first_bad_loss for life in last_process(lives) if life.first_bad_loss is not None]:
             return (
-                f"The loss was not finite at step {step} on host {host}. Lower the learning rate, or check the dtype."
+                f"The loss was not finite at step {bad[0]} on host {host}. Lower the learning rate, or check the dtype."
             )
     if short := _stopped_short(hosts, series, expected, wanted):
         return short
@@ -34,6 +39,8 @@ def why_invalid(
         )
     if expected.reports_steps and not seconds:
         return "The steps took no time, so the program's timer is wrong."
+    if mixed := _mixed_work(hosts, series, expected):
+        return mixed
     if metrics.get("mfu", 0) > 1:
         return (
             f"MFU is {metrics['mfu']:.2f}, which is above 1: the timer, the FLOP count or the hardware's name is wrong."
@@ -44,7 +51,14 @@ def why_invalid(
 def last_step(lives: Sequence[Life]) -> int:
     if lives and lives[-1].summary:
         return lives[-1].summary.last_step
-    return next((life.steps[-1] for life in reversed(lives) if life.steps), 0)
+    return life.steps[-1] if (life := _furthest(lives)) else 0
+
+
+def _furthest(lives: Sequence[Life]) -> Life | None:
+    """The life that got furthest, in the last process that reported a step."""
+    while lives and not lives[-1].steps:
+        lives = lives[:-1]
+    return max(last_process(lives), key=lambda life: life.steps[-1], default=None)
 
 
 def _stopped_short(hosts: Hosts, series: Series, expected: Expectations, wanted: str) -> str | None:
@@ -76,21 +90,52 @@ def _no_step(hosts: Hosts, silent: Sequence[int], hint: str) -> str:
 
 def _reached(lives: Sequence[Life], goal: int) -> bool:
     """Whether no further report was due: some programs report only every so many steps."""
-    life = next((life for life in reversed(lives) if life.steps), None)
+    life = _furthest(lives)
     return life is not None and life.steps[-1] + life.stride > goal
+
+
+def _mixed_work(hosts: Hosts, series: Series, expected: Expectations) -> str | None:
+    """Later lines replace earlier ones of the same step, which is wrong if they are about something else."""
+    for host, lives in enumerate(hosts):
+        if len(stretches := last_process(lives)) < 2:
+            continue
+        longest = max((life.seconds[expected.warmup_steps :] for life in stretches), key=sum)
+        kept = steady(series.host_seconds[host], series)
+        times = sorted(map(statistics.median, (longest, kept))) if longest and kept else [0, 0]
+        if times[1] > _SAME_WORK * times[0]:
+            return (
+                f"Host {host} counted steps more than once in one process, at {times[0]:.4g} s and at "
+                f"{times[1]:.4g} s a step, so its step time is not known. {_COUNT_UP}"
+            )
+    return None
+
+
+def recounts(hosts: Hosts) -> list[str]:
+    """A note, if a program's step fell although its process went on."""
+    for host, lives in enumerate(hosts):
+        for before, life in itertools.pairwise(lives):
+            if life.is_recount:
+                return [
+                    f"Host {host}'s step fell from {before.steps[-1]} to {life.steps[0]} within one process, "
+                    f"so the steps done and goodput are not known. {_COUNT_UP}"
+                ]
+    return []
 
 
 def impossible_times(series: Series, expected: Expectations, *, held_s: float) -> list[str]:
     """A note, if a program's steps add up to more time than it had. One that replays a log must still pass."""
     if expected.speaks_records:
         return []
-    claimed = max((steady(seconds, series) for seconds in series.host_seconds), key=sum, default=[])
-    if sum(claimed) <= _MOST_CLAIMED_SHARE * max(held_s, 0):
+    # A report stands for the steps since the one before.
+    counts = [later - earlier for earlier, later in itertools.pairwise([*series.steps[:1], *series.steps])]
+    totals = ([count * each for count, each in zip(counts, row, strict=True)] for row in series.host_seconds)
+    claimed_s = max((sum(steady(row, series)) for row in totals), default=0)
+    if claimed_s <= _MOST_CLAIMED_SHARE * max(held_s, 0):
         return []
     return [
-        f"The step time cannot be right: {len(claimed)} steps add up to {sum(claimed):,.1f} s, but the hosts ran for "
-        f"only {held_s:,.1f} s. The program probably prints milliseconds, or a running total, where step_time_s must "
-        "be the seconds of one step."
+        f"The step time cannot be right: the steps add up to {claimed_s:,.1f} s, but the hosts ran for only "
+        f"{held_s:,.1f} s. The program probably prints milliseconds, or the total of several steps, where step_time_s "
+        "must be the seconds of one step."
     ]
 
 

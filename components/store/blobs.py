@@ -10,6 +10,10 @@ class StoreError(UnavailableError):
     """The results store cannot be read or written."""
 
 
+class DamagedError(StoreError):
+    """The store answers, but what it holds cannot be understood."""
+
+
 class Blobs(Protocol):
     """Names are relative, with `/` between their parts. Every method raises StoreError when the store fails."""
 

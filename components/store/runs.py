@@ -11,7 +11,7 @@ from pydantic import Field, ValidationError
 from components.errors import BadInputError, CancelledError
 from components.outcome import Outcome
 from components.spec.model import Spec
-from components.store.blobs import Blobs, StoreError, open_blobs
+from components.store.blobs import Blobs, DamagedError, StoreError, open_blobs
 from components.store.owner import Owner
 from components.store.result import FORMAT, Result, Stored
 from components.text import near_match
@@ -182,4 +182,4 @@ class Run:
 
     def _damaged(self, part: str, error: ValidationError) -> StoreError:
         problem = error.errors()[0]["msg"]
-        return StoreError(f"{self.uri(part)} is damaged, or from a newer meshmark: {problem}.")
+        return DamagedError(f"{self.uri(part)} is damaged, or from a newer meshmark: {problem}.")

@@ -10,7 +10,7 @@ import json
 import math
 from collections.abc import Callable, Iterator
 
-from components.store.blobs import StoreError
+from components.store.blobs import DamagedError
 from components.supervision.attempts import Attempt
 from components.targets.base import LogLine
 
@@ -40,7 +40,8 @@ def _read_chunk(attempt: Attempt, host: int, number: int) -> tuple[list[LogLine]
         lines = [tuple.__new__(LogLine, (float(stamp), text)) for stamp, _, text in stamped]
         return lines, json.loads(header)["cursor"]
     except (ValueError, KeyError, TypeError):
-        raise StoreError(f"{attempt.run.blobs.uri(name)} is damaged. Remove it to read the log up to there.") from None
+        uri = attempt.run.blobs.uri(name)
+        raise DamagedError(f"{uri} is damaged. Remove it to read the log up to there.") from None
 
 
 def stored_lines(attempt: Attempt, host: int) -> Iterator[LogLine]:

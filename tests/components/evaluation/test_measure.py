@@ -6,6 +6,7 @@ import pytest
 from components.evaluation.conclude import conclude
 from components.evaluation.measure import measure
 from components.outcome import Outcome
+from components.store.blobs import StoreError
 from components.supervision.attempts import Cause
 from components.workloads.base import open_workload
 from tests.stored_runs import open_run, store_attempt
@@ -157,6 +158,7 @@ def test_a_gap_in_a_log_is_reported_and_is_not_a_host_that_stopped_short():
     assert result.metrics["step_time_s"] == 1.5
     assert "initial_loss" not in result.metrics
     assert "first_step_s" not in result.metrics
+    assert ("goodput" in result.metrics, result.time) == (False, {})
     assert "log of hosts 0 and 1" in result.notes[0]
 
 
@@ -246,6 +248,28 @@ def test_a_run_whose_log_is_damaged_still_ends_in_a_result():
 
     assert result.outcome is Outcome.INVALID
     assert "logs/1/000000.log is damaged" in result.reason
+
+
+def test_a_store_that_fails_during_evaluation_says_nothing_about_the_run(monkeypatch):
+    run = open_run("hello", LLM)
+    store_attempt(run, 0, [life(101, range(1, 11))] * 2, start=100, end=130)
+    read = type(run.blobs).read
+
+    def failing(blobs, name):
+        if name.endswith(".log"):
+            raise StoreError("503 Service Unavailable")
+        return read(blobs, name)
+
+    monkeypatch.setattr(type(run.blobs), "read", failing)
+
+    assert conclude(run).outcome is Outcome.UNAVAILABLE
+
+
+def test_goodput_comes_from_a_host_whose_log_is_whole_or_is_left_out(tmp_path):
+    whole = life(101, range(1, 11))
+
+    assert measured([whole[:-1], whole]).time["productive"] == 10
+    assert "goodput" not in measured([whole[:-4], whole[-3:]], f"results={tmp_path}/other").metrics
 
 
 @pytest.mark.parametrize(("seconds", "noted"), [(1.0, False), (1000.0, True)])
