@@ -20,6 +20,8 @@ _PASSWORD_NAME = re.compile(r"(PASSW(OR)?D|PASS|PWD)$", re.I)
 _HARMLESS_NAME = re.compile(r"(^|_)((BOS|EOS|EOT|PAD|UNK|SEP|CLS|MASK|STOP|PER)_TOKEN|PULL_SECRET)$", re.I)
 _VARIABLE_KEY = re.compile(rf"{VARIABLE_PREFIX}(\w+)$")
 _FLAG = re.compile(r"--(?!no[-_])[\w-]+")
+_LOGIN_FLAG = re.compile(r"-[a-zA-Z]{,8}u|--(?:proxy-)?user")
+_CURL_LOGIN = "curl --user"  # The name of the word after that flag, in a command that is a list.
 _VALUE = r"""(?:\\?"(?P<double>[^"\\\n]{,4096}+)\\?"|'(?P<single>[^'\n]{,4096}+)'|(?P<bare>[^\s'"&;|,(){}`\\]++))"""
 _ASSIGNMENTS = (
     re.compile(rf"""(?P<name>{_SECRET_WORD})\\?["']?(?::?=|:-|: ?){_VALUE}""", re.I),
@@ -47,7 +49,7 @@ _SHAPES = tuple(
         # A password with a slash, as in an AWS key. Digits before the slash are a port.
         r"://([\w.-]++:(?!\d*+/)[\w.+=!~-]++/[\w.+=!~/-]++)@(?!sha\d+:)",
         # Other programs mean something else by -u, so it must stand in curl's own command.
-        r"\bcurl\b(?:(?!\bcurl\b|&&)[^;|\n]|(?<=\\)\n)*?\s(?:-[a-zA-Z]{,8}u|--(?:proxy-)?user)[ =]\\?[\"']?"
+        rf"\bcurl\b(?:(?!\bcurl\b|&&)[^;|\n]|(?<=\\)\n)*?\s(?:{_LOGIN_FLAG.pattern})[ =]\\?[\"']?"
         r"([^\s:\"']++:(?!\$[{(]|\$\w++(?![^\s\"'\\;]))[^\s\"'\\;]++)",
         r"Authorization[:=] ?(?:Basic|[Tt]oken)(?: |%20)([\w+/-]{12,}=*)",
         r"\b(hf_[A-Za-z0-9]{30,}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{40,}|gl(?:pat|dt|rt)-[\w-]{20,})",
@@ -107,6 +109,8 @@ def texts_in(data: Any, key: str = "", name: str = "") -> Iterator[tuple[str, st
         for index, item in enumerate(data):
             before = data[index - 1] if index else None
             flag = before if isinstance(before, str) and _FLAG.fullmatch(before) else ""
+            if isinstance(before, str) and _LOGIN_FLAG.fullmatch(before) and str(data[0]).rpartition("/")[2] == "curl":
+                flag = _CURL_LOGIN
             yield from texts_in(item, f"{key}.{index}", flag)
     elif isinstance(data, str):
         yield key, variable[1] if (variable := _VARIABLE_KEY.search(key)) else name, data
@@ -118,6 +122,8 @@ def looks_random(value: str) -> bool:
 
 
 def _in_text(key: str, name: str, text: str) -> list[str]:
+    if name == _CURL_LOGIN:
+        return [text] if text.partition(":")[2] else []
     is_variable = bool(name) and not name.startswith("--")
     if _is_secret(name or key, text, is_variable=is_variable):
         return [text]

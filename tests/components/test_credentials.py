@@ -33,6 +33,7 @@ HUB = "hf_" + "aB" * 17
         ("curl -H 'Authorization: Basic bWU6aHVudGVyMg==' example.com", "bWU6aHVudGVyMg=="),
         ("train data=s3://AKIA0123:wJal/K7MD+bPx@bucket/c4", "AKIA0123:wJal/K7MD+bPx"),
         (["train", "--hub-token", KEY], KEY),
+        (["/usr/bin/curl", "-fsSu", "me:hunter2", "example.com"], "me:hunter2"),
         (["train", f"--hub_token={KEY}"], KEY),
     ],
 )
@@ -56,6 +57,8 @@ def test_a_credential_in_a_command_is_found(command, secret):
         'curl -u "me:$PASSWORD" example.com; curl -u $LOGIN:${PASSWORD} example.com; curl -u me https://example.com',
         "curl -O example.com/a && docker run -u trainer:trainer image; curl example.com | python -u pkg.module:main",
         "pip install git+https://example.com:8443/team/a@v1 git+ssh://git@example.com:team/a@v1 http://hub:$PORT/a@v1",
+        ["docker", "run", "-u", "trainer:trainer", "curl"],
+        ["curl", "--user", "me", "example.com"],
         ["train", "--eos-token", "end_of_sequence_token"],
         ["train", "--use_auth_token", "Meta-Llama/Llama-2-7b-hf"],
     ],
