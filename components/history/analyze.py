@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from components.errors import BadInputError
+from components.history.metrics import metric
 from components.history.moments import DateOrder, Moment, read_moments
 from components.history.numbers import DecimalMark, read_numbers
 from components.history.replay import is_comparable, new_tracker
@@ -16,7 +17,7 @@ from components.history.wording import describe_finding
 from components.outcome import Outcome
 from components.spec.gate import Gate
 
-_UNSOUND = frozenset(Outcome) - {Outcome.PASSED, Outcome.REGRESSED}
+_UNSOUND = frozenset(outcome for outcome in Outcome if not outcome.is_sound)
 _TRUE = frozenset({"true", "yes", "1"})
 _NO_BREAK_SPACE = re.compile("[\u00a0\u2007\u202f]")
 
@@ -49,6 +50,9 @@ class JudgedRow:
 
 def judge_rows(text: str, source: str, layout: Layout, gate: Gate) -> list[JudgedRow]:
     """One item for each row, in the file's order. Each is judged against the earlier rows of its name."""
+    for column, flag in ((layout.time, "--time-column"), (layout.metric, "--metric")):
+        if not column_key(column):
+            raise BadInputError(f"{flag} is {column!r}, which names no column. Give the title of one in {source}.")
     needed = {layout.name: "--name-column", layout.time: "--time-column", layout.metric: "--metric"}
     sheet = read_sheet(text, source, {column: flag for column, flag in needed.items() if column})
     names = _names(sheet, layout.name) if layout.name else [""] * len(sheet.rows)
@@ -60,6 +64,10 @@ def judge_rows(text: str, source: str, layout: Layout, gate: Gate) -> list[Judge
         [cell.text for cell in sheet.column(column)] if sheet.has(column) else [""] * len(sheet.rows)
         for column in ("run_id", "comparison_key", "outcome", "drill", "accepted")
     )
+    # Shown as it is, if it holds percentages and not the fractions of meshmark's own metric.
+    label = column_key(layout.metric)
+    if metric(label).unit == "%" and any(value and value > 1 for value in values):
+        label = f"{metric(label).label} (%)"
     trackers: dict[tuple[str, str], Tracker] = {}
     judged = {}
     for row in _in_order_of_time(names, moments):
@@ -73,7 +81,7 @@ def judge_rows(text: str, source: str, layout: Layout, gate: Gate) -> list[Judge
             tracker = trackers.setdefault((names[row], keys[row]), fresh)
             judge = tracker.accept if accepted[row].lower() in _TRUE else tracker.observe
             finding = judge(ids[row] or moments[row].text, value)
-            reason = describe_finding(column_key(layout.metric), finding, gate.min_runs)
+            reason = describe_finding(label, finding, gate.min_runs)
         judged[row] = JudgedRow(
             where=times[row].where, name=names[row], time=moments[row].text, value=value, finding=finding, reason=reason
         )

@@ -7,7 +7,6 @@ from typing import Any
 
 from components.concealment import for_readers
 from components.history.comparison import Change
-from components.outcome import Outcome
 from components.store.result import Result
 
 MOST_CHANGES = 50
@@ -22,7 +21,7 @@ _DIFFERS_EVERY_RUN = ("profile", "image_origin", "image_tag", "build_log")
 def changes_between(before: Result, after: Result, first_bad: Result | None = None) -> list[Change]:
     """Likeliest causes first. Where `first_bad` is given, whatever had changed by then leads."""
     old, new = _circumstances(before), _circumstances(after)
-    if after.outcome not in (Outcome.PASSED, Outcome.REGRESSED):
+    if not after.outcome.is_sound:
         # A run that broke early has not reported its versions, which is not a change of them.
         new |= {name: old.get(name) for name in _flat(before.environment) if new.get(name) is None}
     then = new if first_bad is None else _circumstances(first_bad)

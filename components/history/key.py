@@ -4,7 +4,6 @@ import hashlib
 import json
 from typing import Any
 
-from components.outcome import Outcome
 from components.store.result import Result
 
 # Only what is listed counts, so a spec key that a later release adds resets nobody's baseline. Whatever is left out,
@@ -19,7 +18,7 @@ _MODEL = ("preset", "layers", "width", "heads", "kv_heads", "head_size", "mlp_wi
 
 def in_baseline(result: Result) -> bool:
     """A regressed run counts, since it is a sound measurement: the gate decides what to make of it."""
-    return result.outcome in (Outcome.PASSED, Outcome.REGRESSED) and not result.drill
+    return result.outcome.is_sound and not result.drill
 
 
 def key_facts(result: Result) -> dict[str, Any]:

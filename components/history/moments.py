@@ -20,6 +20,7 @@ _SHORT_DATE = re.compile(
 )
 _AS_IN_A_FILE_NAME = re.compile(r"(\d{4}-\d\d-\d\d)[T_ -](\d\d)[-_.](\d\d)(?:[-_.](\d\d))?")
 _VERSION = re.compile(r"\d\d?\.\d+\.\d")  # dateutil would take the last digit for a year.
+_TWO_PART_VERSION = re.compile(r"\d+\.\d+0|\d\d?\.[1-9]\d\d?")  # Of those whose order as numbers can differ.
 _ZONES = {"EST": -5, "EDT": -4, "PST": -8, "PDT": -7, "MST": -7, "MDT": -6, "CET": 1, "CEST": 2, "JST": 9}
 _NO_DATE = datetime(1, 1, 1, tzinfo=UTC)
 
@@ -56,7 +57,7 @@ def _counted(cells: Sequence[Cell]) -> list[Moment]:
     mark = "" if crosses_a_thousand(cells) else "."
     orders = {cell.text: float(re.sub("[.,]", mark, cell.text.removeprefix("#"))) for cell in cells}
     as_versions = [[int(part) for part in re.findall(r"-?\d+", text)] for text in orders]
-    cell = next((cell for cell in cells if re.fullmatch(r"\d+\.\d+0", cell.text)), None)
+    cell = next((cell for cell in cells if _TWO_PART_VERSION.fullmatch(cell.text)), None)
     if cell and _is_in_order(as_versions) and not _is_in_order(list(orders.values())):
         raise BadInputError(
             f"{cell.where}: {cell.text} looks like a version, and as numbers these are in another order. "

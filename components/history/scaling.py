@@ -55,7 +55,8 @@ def scaling_curves(results: Iterable[Result]) -> list[Curve]:
     families: dict[str, dict[object, Result]] = defaultdict(dict)
     for result in sorted(filter(total_devices, usable), key=lambda result: parse_time(result.ended_at)):
         fixed = {name: value for name, value in key_facts(result).items() if name not in _SCALE + _MAY_FOLLOW_SCALE}
-        family = json.dumps([result.name.partition(POINT_MARK)[0], fixed], sort_keys=True)
+        # A benchmark's own runs stay apart from its sweeps, which may be months younger.
+        family = json.dumps([*result.name.partition(POINT_MARK)[:2], fixed], sort_keys=True)
         families[family][result.name, total_hosts(result), total_devices(result)] = result
     return [curve for _, family in sorted(families.items()) for curve in _curves(list(family.values()))]
 

@@ -54,18 +54,29 @@ def read_sheet(text: str, source: str, needed: Mapping[str, str]) -> Sheet:
     lines = text.split("\n")
     start, delimiter, header = _find_header(lines, source, needed)
     width = max(place for place, title in enumerate(header) if title) + 1
+    ends_in_needed = header[width - 1] in map(column_key, needed)
     rows = []
     for line, cells in islice(_records(lines, start, delimiter, source), 1, None):
-        is_comment = cells[:1] and cells[0].startswith(("#", "```")) and not any(cells[1:])
-        if not any(cells) or is_comment or [column_key(cell) for cell in cells[:width]] == header[:width]:
+        if not any(cells) or _is_comment(cells) or [column_key(cell) for cell in cells[:width]] == header[:width]:
             continue
-        if any(cells[len(header) :]):
+        # A header that ends in a comma has room for the second half of `1,95`.
+        is_split_number = delimiter == "," and ends_in_needed and _are_two_integers(cells[width - 1 :])
+        if any(cells[len(header) :]) or is_split_number:
             raise BadInputError(
-                f"{source}, line {line}: there are {len(cells)} fields, and the header has {len(header)}. "
+                f"{source}, line {line}: there are {len(cells)} fields, and the header has {width}. "
                 f"Put quotes around a value that holds {delimiter!r}."
             )
         rows.append((line, cells))
     return Sheet(source, delimiter, header, rows)
+
+
+def _is_comment(cells: Sequence[str]) -> bool:
+    """`#123` and `#N/A` are values."""
+    return cells[0].startswith("# ") or (cells[0].startswith(("#", "```")) and not any(cells[1:]))
+
+
+def _are_two_integers(cells: Sequence[str]) -> bool:
+    return len(cells) > 1 and cells[0].isdecimal() and cells[1].isdecimal()
 
 
 def _find_header(lines: list[str], source: str, needed: Mapping[str, str]) -> tuple[int, str, list[str]]:

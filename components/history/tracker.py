@@ -170,7 +170,7 @@ class Tracker:
 
     def _finding(self, status: Status, baseline: list[Point], latest: list[Point], noise: Noise) -> Finding:
         shift, centre = _shift(baseline, latest, noise), mean(_values(baseline))
-        reach = max(math.log1p(self.tolerance), Shift(0, len(baseline), 1, noise).margin(_JUMP_CHANCE))
+        reach = max(self._tolerated, Shift(0, len(baseline), 1, noise).margin(_JUMP_CHANCE))
         low, high = self._either_side(shift.size, shift.margin(0.025))
         since = {Status.REGRESSED: self.first_bad, Status.IMPROVED: latest[0].run}.get(status)
         return Finding(
@@ -198,7 +198,12 @@ class Tracker:
         return Noise.of(_values(points)) + self.carried
 
     def _matters(self, size: float) -> bool:
-        return size > math.log1p(self.tolerance)
+        return size > self._tolerated
+
+    @property
+    def _tolerated(self) -> float:
+        """The badness of a change for the worse by `tolerance`, as a share of the baseline."""
+        return math.log1p(self.tolerance) if self.lower_is_better else -math.log1p(-self.tolerance)
 
     def _point(self, run: str, value: float) -> Point:
         return Point(run, math.log(value) if self.lower_is_better else -math.log(value))

@@ -26,15 +26,15 @@ _MOST_WARNINGS = 5
 
 def judge(result: Result, spec: Spec, blobs: Blobs) -> Result:
     """Applies the fixed limits and the history gate to a run that passed. Any other keeps its outcome and reason."""
+    gate = spec.gate
+    if result.outcome is Outcome.PASSED and (unmeasured := _unmeasured(result, gate)):
+        result = result.model_copy(update={"outcome": Outcome.INVALID, "reason": unmeasured})
     past = _Past(blobs, result)
     if result.outcome in (Outcome.FAILED, Outcome.INVALID):
         with suppress(StoreError):
             return past.amended(past.since_last_pass())
     if result.outcome is not Outcome.PASSED:
         return result
-    gate = spec.gate
-    if unmeasured := _unmeasured(result, gate):
-        return result.model_copy(update={"outcome": Outcome.INVALID, "reason": unmeasured})
     limits = check_limits(result.metrics, gate)
     try:
         comparison = past.compare(_compared_metrics(result, gate), gate).model_copy(update={"limits": limits})

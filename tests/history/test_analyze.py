@@ -35,6 +35,7 @@ SPELLINGS = {
     "quoted decimal commas": sheet('"café", "{day}", "{value}"', comma=True).encode(),
     "title": ('sep=,\nNightly runs, "A3\n,,\n\n' + sheet()).encode(),
     "empty rows and comments": sheet("café,{day},{value}\n,,\n  \n# checked").encode(),
+    "rows commented out": sheet("café,{day},{value}\n# café,{day},9\n# new driver, see the ticket").encode(),
     "spaces and spare columns": sheet(" {value} s , x,café ,{day}  ,,", "Step Time (s),Note, NAME ,Time,,").encode(),
     "repeated header": sheet("café,{day},{value}\nname,time,step_time_s").encode(),
     "Markdown fence": f"```csv\n{sheet()}```\n".encode(),
@@ -151,6 +152,7 @@ def test_numbers(rows, layout, values):
         ("a,1,987\na,2,1.012", "line 3: the point in 1.012.*--decimal"),
         ("a,26-01-30,1\na,26-01-31,1\na,26-02-01,1", "line 2: 26-01-30 may start or end with the year.*--dates"),
         ("a,1.9,1\na,1.10,1\na,1.11,1", "line 3: 1.10 looks like a version"),
+        ("a,1.8,1\na,1.9,1\na,1.11,1", "line 4: 1.11 looks like a version"),
         ("a,1.9.1,1", "line 2: '1.9.1' is not a date"),
         ('a,1,1.5\na,2,"1,6"', "line 3: '1,6' does not fit"),
         ("a,1,2,06", "line 2: there are 4 fields"),
@@ -171,6 +173,20 @@ def test_a_missing_or_doubled_column_is_named():
         judged(sheet(header="name,time,steptime"))
     with pytest.raises(BadInputError, match="more than one column called time"):
         judged(sheet(header="name,time,step_time_s,Time"))
+    with pytest.raises(BadInputError, match="--time-column is '', which names no column"):
+        judged(sheet(), time="")
+
+
+def test_a_header_that_ends_in_a_comma_does_not_swallow_the_decimals():
+    with pytest.raises(BadInputError, match="line 2: there are 4 fields, and the header has 3"):
+        judged(sheet(header="name,time,step_time_s,", comma=True))
+    assert judged(sheet("café,{day},{value},7", "name,time,step_time_s,")) == EXPECTED
+
+
+@pytest.mark.parametrize(("value", "words"), [("0.452", "MFU is 45.2%"), ("45.2", "MFU (%) is 45.2,")])
+def test_a_share_may_be_a_fraction_or_a_percentage(value, words):
+    (row,) = judge_rows(f"name,time,MFU (%)\na,1,{value}", "runs.csv", Layout(metric="mfu"), Gate())
+    assert row.reason.startswith(words)
 
 
 CELLS = st.text('0123456789.,;-+/:eTZ" \n\0%a', max_size=12) | st.sampled_from(["2026-01-01", "1.5", "1e999", "3/4/26"])

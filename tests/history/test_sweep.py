@@ -30,6 +30,12 @@ def test_a_second_swept_key_gives_a_curve_for_each_value():
     assert [curve.label for curve in scaling_curves(results)] == ["nightly, env.ALGO=ring", "nightly, env.ALGO=tree"]
 
 
+def test_runs_outside_a_sweep_neither_anchor_nor_split_its_curve():
+    points = sweep_points(SPEC, ["hardware.hosts=1,2,4", "workload.mesh.fsdp=1,2,4"], paired=True)
+    old = Bench().measured(2.0, "hardware.hosts=1")[0]
+    assert efficiencies([old, *measured(points, [1.0, 1.1, 1.25])]) == [[None], [1, 0.909, 0.8]]
+
+
 def test_different_models_never_share_a_curve():
     points = sweep_points(SPEC, ["hardware.hosts=1,2", "workload.model.layers=2,4"], paired=True)
     assert efficiencies(measured(points, [1.0, 2.0])) == [[None], [None]]

@@ -219,9 +219,17 @@ def test_fixed_limits_need_no_history_and_say_by_how_much(bench):
 
 @pytest.mark.parametrize("override", ["gate.min.mfu=0.4", "gate.max.mfu=0.9", "gate.history=mfu"])
 def test_a_gated_metric_that_was_not_measured_does_not_pass(bench, override):
-    result = bench.run(1.0, override)
+    good, result = bench.run(1.0), bench.run(1.0, override)
     assert result.outcome == "invalid"
     assert "needs mfu" in result.reason
+    assert result.comparison["changed_since"] == good.run_id
+
+
+@pytest.mark.parametrize(("rate", "outcome"), [(810, "passed"), (790, "regressed")])
+def test_the_tolerance_is_a_share_of_the_baseline_for_a_rate_too(bench, rate, outcome):
+    gate = "gate={history: [tokens_per_s], tolerance: 0.2}"
+    bench.runs([1.0] * 8, gate, metrics={"tokens_per_s": 1000})
+    assert bench.run(1.0, gate, metrics={"tokens_per_s": rate}).outcome == outcome
 
 
 def test_other_metrics_are_gated_in_their_own_direction(bench):
