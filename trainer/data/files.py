@@ -54,7 +54,8 @@ def find_files(sources: tuple[str, ...]) -> list[File]:
         pattern = source.removeprefix("file://")
         find = _pydoc if source == "pydoc" else _in_bucket if "://" in pattern else _on_disk
         try:
-            found = sorted(find(pattern), key=lambda file: file.location)
+            # `**` matches a folder and also its files.
+            found = sorted(set(find(pattern)), key=lambda file: file.location)
         except Exception as error:  # Each bucket's client has errors of its own.
             raise TrainerError(f"Cannot list {source} (workload.data): {error}") from None
         if not found:

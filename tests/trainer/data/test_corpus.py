@@ -84,7 +84,8 @@ def test_a_folder_a_glob_a_bucket_and_one_file_give_the_same_rows():
         Path("parts", name).write_bytes(part)
         bucket.pipe(f"/corpus/{name}", part)
     bucket.pipe("/corpus/.git/config.txt", b"not data")
-    for source in ("parts", "parts/**/*.txt", "memory://corpus", "memory://corpus/*", "memory://corpus/**/*.txt"):
+    in_bucket = ("memory://corpus", "memory://corpus/*", "memory://corpus/**/*.txt")
+    for source in ("parts", "parts/**", "parts/**/*", "parts/**/*.txt", *in_bucket):
         np.testing.assert_array_equal(rows(corpus(source)), rows(corpus("whole.txt")), err_msg=source)
 
 
