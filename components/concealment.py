@@ -56,8 +56,9 @@ class Concealer:
 
 
 def _spellings(secret: str) -> set[str]:
-    """As it is, inside a JSON record, and inside a URL."""
-    return {secret, json.dumps(secret)[1:-1], quote(secret, safe="", errors="replace")}
+    """As it is and as Python or `set -x` quote it, each also inside a JSON record; and inside a URL."""
+    quoted = {secret, repr(secret)[1:-1], repr(f'{secret}"')[1:-2], secret.replace("'", r"'\''")}
+    return {*quoted, *(json.dumps(each)[1:-1] for each in quoted), quote(secret, safe="", errors="replace")}
 
 
 def _pattern(form: str) -> str:

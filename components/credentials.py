@@ -54,6 +54,7 @@ _SHAPES = tuple(
         r"Authorization[:=] ?(?:Basic|[Tt]oken)(?: |%20)([\w+/-]{12,}=*)",
         r"\b(hf_[A-Za-z0-9]{30,}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{40,}|gl(?:pat|dt|rt)-[\w-]{20,})",
         r"\b((?:xox[abpr]|xapp)-[\w-]{20,}|AIza[\w-]{35}|ya29\.[\w.-]{30,})",
+        r"\b(sk-(?:proj|svcacct|ant)-[\w-]{40,}|sk-[A-Za-z0-9]{48,})",
         r"hooks\.slack\.com/(?:services|triggers|workflows)/([\w/]{20,})",
         r"\b[Bb]earer(?: |%20)([\w.~+/-]{20,}=*)",
         r"\bwandb login (?:--\w+ ){,3}([\w-]{40,})",
@@ -122,8 +123,8 @@ def looks_random(value: str) -> bool:
 
 
 def _in_text(key: str, name: str, text: str) -> list[str]:
-    if name == _CURL_LOGIN:
-        return [text] if text.partition(":")[2] else []
+    if name == _CURL_LOGIN and (password := text.partition(":")[2]) and not password.startswith("$("):
+        return [text]
     is_variable = bool(name) and not name.startswith("--")
     if _is_secret(name or key, text, is_variable=is_variable):
         return [text]

@@ -1,4 +1,5 @@
 import json
+import subprocess
 from urllib.parse import quote
 
 import pytest
@@ -17,6 +18,14 @@ def test_a_secret_is_hidden_as_text_in_json_and_in_a_url(secret):
     line = f"<{secret}> <{json.dumps(secret)[1:-1]}> <{quote(secret, safe='')}>"
 
     assert Concealer([secret]).text(line) == "<[secret]> <[secret]> <[secret]>"
+
+
+@pytest.mark.parametrize("secret", ['Tr0ub4dor\\&"3x', "it's-a\"Passw0rd", "it's-a-Passw0rd"])
+def test_a_secret_is_hidden_as_python_and_a_shell_quote_it(secret):
+    traced = subprocess.run(["bash", "-xc", ': "$0"', secret], capture_output=True, text=True, check=True).stderr
+    lines = [traced, str({"key": secret}), repr(f'"{secret}"'), encode(Failed(message=str([secret])))]
+
+    assert all("[secret]" in Concealer([secret]).log_line(line) for line in lines)
 
 
 def test_each_line_of_a_key_file_is_hidden():
