@@ -1,12 +1,15 @@
 """Recurring benchmarks. A schedule has its benchmark's name, so that creating it again replaces it."""
 
 import hashlib
-from collections.abc import Sequence
+import random
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 
 from components.credentials import exposure_warnings, written_credentials
-from components.errors import BadInputError
+from components.errors import BadInputError, MeshmarkError, UnavailableError
 from components.history.index import POINT_MARK
 from components.images.step import local_source, prepare_source
 from components.spec.base import parse_duration
@@ -21,6 +24,8 @@ from pipelines.engines.remote import build_here, builds_here, vet
 
 # A longer spec goes through the store, since engines pass a step's inputs as one argument.
 _LONGEST_PARAMETER = 10_000
+_TRIES = 3
+_LONGEST_PAUSE_S = 5.0
 
 
 def staggered(timing: Timing, count: int, stagger: str | None) -> list[Timing]:
@@ -96,10 +101,8 @@ def put(specs: Sequence[Spec], engine_name: str, timings: Sequence[Timing]) -> l
     for spec, job, timing in zip(specs, jobs, timings, strict=True):
         old = [each for each in before if each.name == short_name(spec.name)]
         paused = sweep_is_paused or any(each.paused for each in old)
-        # KFP cannot change a schedule. The new one comes first, so that a failure never leaves none.
-        made = open_engine(engine_name, spec).add_schedule(job, timing, paused=paused)
-        _delete_namesakes(engine, made)
-        done.append((made, "updated" if old else "created"))
+        add = partial(open_engine(engine_name, spec).add_schedule, job, timing, paused=paused)
+        done.append((_replace(engine, short_name(spec.name), old, add), "updated" if old else "created"))
     kept = {schedule.name for schedule, _ in done}
     for stale in points:
         if stale.name not in kept:
@@ -108,13 +111,16 @@ def put(specs: Sequence[Spec], engine_name: str, timings: Sequence[Timing]) -> l
     return done
 
 
-def set_paused(engine: Engine, schedule: Schedule, paused: bool) -> Schedule:
-    if schedule.paused == paused:
-        return schedule
-    changed = engine.set_paused(schedule, paused)
-    if changed.id != schedule.id:
-        _delete_namesakes(engine, changed)
-    return changed
+def pause(engine: Engine, found: Sequence[Schedule]) -> Iterator[Schedule]:
+    return (each if each.paused else engine.set_paused(each, True) for each in found)
+
+
+def resume(engine: Engine, found: Sequence[Schedule]) -> Iterator[Schedule]:
+    """Of several with one name, one is enabled."""
+    for name, one in {each.name: each for each in found}.items():
+        old = [each for each in found if each.name == name]
+        enabled = next((each for each in old if not each.paused), None)
+        yield enabled or _replace(engine, name, old, partial(engine.set_paused, one, False))
 
 
 def find(engine: Engine, name: str) -> list[Schedule]:
@@ -129,10 +135,32 @@ def find(engine: Engine, name: str) -> list[Schedule]:
     return found
 
 
-def _delete_namesakes(engine: Engine, kept: Schedule) -> None:
-    for other in engine.schedules():  # Read afresh: a retried request may have made two.
-        if other.name == kept.name and other.id != kept.id:
-            engine.delete_schedule(other)
+def _replace(engine: Engine, name: str, old: Sequence[Schedule], add: Callable[[], Schedule]) -> Schedule:
+    """KFP cannot change a schedule. The new one comes first, so that a failure never leaves none."""
+    for _ in range(_TRIES):
+        try:
+            made = add()
+        except MeshmarkError as error:  # Any request that got no answer may have made one.
+            _delete_all_but(engine, name, old, error)
+            raise
+        _delete_all_but(engine, name, [made])
+        # Two commands at once can each delete the other's. The later one to do so finds none.
+        if any(each.name == name for each in engine.schedules()):
+            return made
+        time.sleep(random.uniform(0, _LONGEST_PAUSE_S))
+    raise UnavailableError(f"Something else keeps deleting the schedule {name}. Create it again.")
+
+
+def _delete_all_but(engine: Engine, name: str, kept: Sequence[Schedule], cause: MeshmarkError | None = None) -> None:
+    try:
+        for each in engine.schedules():
+            if each.name == name and each.id not in {one.id for one in kept}:
+                engine.delete_schedule(each)
+    except MeshmarkError as error:
+        raise UnavailableError(
+            f"{cause or error} {name} may now be scheduled more than once. "
+            "`meshmark schedule list` shows that, and creating it again leaves one."
+        ) from None
 
 
 def _points(schedules: list[Schedule], name: str) -> list[Schedule]:

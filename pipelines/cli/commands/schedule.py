@@ -103,14 +103,13 @@ def _add_change(verb: str, summary: str) -> None:
         dry_run: DryRunOption = False,
         as_json: JsonOption = False,
     ) -> None:
-        from pipelines.engines.scheduling import find, set_paused
+        from pipelines.engines.scheduling import find, pause, resume
 
         connected, rows = _connected(engine, overrides, endpoint), []
-        for each in find(connected, name):
+        found = find(connected, name)
+        for each in found if dry_run or verb == "delete" else (pause if verb == "pause" else resume)(connected, found):
             if not dry_run and verb == "delete":
                 connected.delete_schedule(each)
-            elif not dry_run:
-                each = set_paused(connected, each, verb == "pause")
             rows.append(_row(each) | {"action": f"{verb}d"})
             if not as_json:
                 print(f"Would {verb} {each.name} ({each.id})" if dry_run else f"{verb.capitalize()}d {each.name}")

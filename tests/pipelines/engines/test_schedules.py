@@ -5,6 +5,7 @@ import pytest
 from components.spec.load import load_spec
 from components.steps.parameters import spec_from_parameters
 from components.steps.plan import plan
+from pipelines.engines import scheduling
 
 NIGHTLY = ("schedule", "create", "nightly.yaml", "--cron", "0 2 * * *")
 
@@ -82,6 +83,42 @@ def test_a_failed_update_keeps_the_old_schedule_and_a_retried_one_leaves_no_twin
     engine.fail(create, 503, after_effect=True)
     (made,) = command(*NIGHTLY, engine.flag)["schedules"]
     assert list(held(engine)) == [made["id"]]
+
+
+def test_an_update_that_works_but_is_never_answered_leaves_only_the_old_schedule(engine, site, command):
+    command(*NIGHTLY, engine.flag)
+    before = dict(held(engine))
+
+    engine.fail("CreateRecurringRun" if "kfp" in engine.flag else "create", 403, after_effect=True)
+    command(*NIGHTLY, engine.flag, exit_code=4)
+
+    assert held(engine) == before
+
+
+def test_an_old_schedule_that_cannot_be_deleted_is_told_of_and_resuming_leaves_one(kfp, site, command):
+    command(*NIGHTLY, "--engine=kfp")
+    kfp.fail("DeleteRecurringRun", 403)
+
+    assert "more than once" in command(*NIGHTLY, "--engine=kfp", exit_code=4)["error"]
+    assert len(command("schedule", "pause", "nightly", "--engine=kfp")["schedules"]) == 2
+    (resumed,) = command("schedule", "resume", "nightly", "--engine=kfp")["schedules"]
+    assert list(kfp.recurring) == [resumed["id"]]
+
+
+def test_a_schedule_that_another_command_deletes_meanwhile_is_made_again(kfp, site, command, monkeypatch):
+    delete_others, raced = scheduling._delete_all_but, []
+
+    def racing(*arguments):
+        delete_others(*arguments)
+        if not raced:
+            raced.append(kfp.recurring.popitem())
+
+    monkeypatch.setattr(scheduling, "_delete_all_but", racing)
+    monkeypatch.setattr(scheduling, "_LONGEST_PAUSE_S", 0)
+
+    (made,) = command(*NIGHTLY, "--engine=kfp")["schedules"]
+
+    assert list(kfp.recurring) == [made["id"]]
 
 
 def test_a_schedule_that_fires_runs_to_a_result_with_no_file_of_the_users(kfp, site, command):
