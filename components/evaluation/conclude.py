@@ -3,6 +3,7 @@
 import time
 import traceback
 
+from components.errors import MeshmarkError
 from components.evaluation.measure import measure, unmeasured
 from components.evaluation.series import Series
 from components.history.index import record
@@ -43,7 +44,8 @@ def _judged(run: Run) -> tuple[Result, Series]:
         result, series = measure(run)
         return judge(result, run.spec, run.blobs), series
     except Exception as error:  # Whatever went wrong, the run must still end in a result.
-        traceback.print_exc()
+        if not isinstance(error, MeshmarkError):
+            traceback.print_exc()
         result = unmeasured(run)
         problem = f"The run could not be evaluated: {error}"
         if result.outcome is Outcome.PASSED:

@@ -56,7 +56,12 @@ def tells_of_all_steps(lives: Sequence[Life], expected: Expectations, *, finishe
 
 def is_written_in_bursts(lives: Sequence[Life], parts: Mapping[str, float]) -> bool:
     """Whether the lines came so close together that most of their steps' time finds no room between them."""
-    claimed = sum(seconds for life in lives for _, seconds, part in _activities(life, math.inf) if part == "productive")
+    # How many steps a first report stands for is only a guess.
+    claimed = sum(
+        seconds * (step - previous)
+        for life in lives
+        for previous, step, seconds in zip(life.steps, life.steps[1:], life.seconds[1:], strict=False)
+    )
     return claimed > _SHORTEST_JUDGED_S and parts["productive"] + parts["lost_steps"] < claimed / 2
 
 

@@ -17,6 +17,7 @@ from trainer.records import FORMAT, MARK, Joined, Measured, Record, Span, Starte
 
 _STEP_PREFIX = f'{MARK}{FORMAT},"event":"step",'
 _QUOTED_LINES = 5
+_SAME_WORK = 1.2  # The greatest ratio between two step times.
 
 
 def _numbers() -> "array[float]":
@@ -151,6 +152,15 @@ def read_lives(lines: Iterable[LogLine], workload: Workload, attempt: int, start
 def last_process(lives: Sequence[Life]) -> Sequence[Life]:
     """The last life, with those that it only recounts."""
     return lives[max((index for index, life in enumerate(lives) if not life.is_recount), default=0) :]
+
+
+def main_step_time(stretches: Sequence[Life], warmup_steps: int) -> float:
+    """The median in the one that took longest, or 0."""
+    return statistics.median(max((life.seconds[warmup_steps:] for life in stretches), key=sum) or [0.0])
+
+
+def is_same_work(seconds: float, other_seconds: float) -> bool:
+    return max(seconds, other_seconds) <= _SAME_WORK * min(seconds, other_seconds)
 
 
 def share_stride(lives: Sequence[Life]) -> None:

@@ -87,13 +87,13 @@ def measure(run: Run) -> tuple[Result, Series]:
     metrics = run_metrics(hosts, series, expected, machines)
     start, end = ended[0][1].at, max(ended[0][1].at, ended[-1][2].at)
     unread = _unread(ended)
-    witness = min(range(len(hosts)), key=lambda host: _incompleteness(hosts[host]))
+    cut = {host for each in unread.values() for host in each}
+    witness = min(range(len(hosts)), key=lambda host: (*_incompleteness(hosts[host]), host in cut))
     parts = split_time(hosts[witness], {attempt.number: began.at for attempt, began, _ in ended}, end)
     held_s = end - start - parts["waiting"]
     impossible = impossible_times(series, expected, held_s=held_s)
     in_bursts = not (impossible or expected.speaks_records) and is_written_in_bursts(hosts[witness], parts)
-    is_cut = any(witness in each for each in unread.values())
-    knows_time = not (in_bursts or is_cut) and tells_of_all_steps(hosts[witness], expected, finished=finished)
+    knows_time = not (in_bursts or witness in cut) and tells_of_all_steps(hosts[witness], expected, finished=finished)
     metrics["wall_time_s"] = end - start
     if in_bursts:
         metrics.pop("first_step_s", None)

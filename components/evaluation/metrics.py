@@ -5,7 +5,7 @@ import statistics
 from array import array
 from collections.abc import Sequence
 
-from components.evaluation.lives import Life, last_process
+from components.evaluation.lives import Life, is_same_work, last_process, main_step_time
 from components.evaluation.series import Series
 from components.hardware.resolve import Hardware
 from components.workloads.base import Expectations
@@ -76,7 +76,7 @@ def run_metrics(hosts: Hosts, series: Series, expected: Expectations, machines: 
             )
     metrics = {name: value for name, value in metrics.items() if name != "step_time_s" and not name.startswith("host_")}
     metrics |= _first_step(hosts)
-    losses = [value for value in series.loss if math.isfinite(value)] if expected.speaks_records else _as_printed(hosts)
+    losses = _losses(hosts, series, expected.warmup_steps)
     if losses and (series.steps[0] <= 1 or not expected.speaks_records):
         metrics.setdefault("initial_loss", losses[0])
     if losses and not any(life.first_bad_loss is not None for lives in hosts for life in last_process(lives)):
@@ -88,10 +88,14 @@ def run_metrics(hosts: Hosts, series: Series, expected: Expectations, machines: 
     return {name: value for name, value in metrics.items() if math.isfinite(value)}
 
 
-def _as_printed(hosts: Hosts) -> list[float]:
-    """The losses of the first host that has any. A program's step may start again with each epoch."""
-    each = ([value for life in lives for value in life.loss if math.isfinite(value)] for lives in hosts)
-    return next(filter(None, each), [])
+def _losses(hosts: Hosts, series: Series, warmup_steps: int) -> list[float]:
+    """By step. Where a program counted its steps again, as it printed them, without an evaluation's."""
+    lives = next((lives for lives in hosts if lives[-1].is_recount), None)
+    if lives is None:
+        return [value for value in series.loss if math.isfinite(value)]
+    main = main_step_time(last_process(lives), warmup_steps)
+    training = (life for life in lives if life.steps and is_same_work(main, statistics.median(life.seconds)))
+    return [value for life in training for value in life.loss if math.isfinite(value)]
 
 
 def _first_step(hosts: Hosts) -> dict[str, float]:

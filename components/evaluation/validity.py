@@ -4,7 +4,7 @@ import itertools
 import statistics
 from collections.abc import Mapping, Sequence
 
-from components.evaluation.lives import Life, last_process
+from components.evaluation.lives import Life, is_same_work, last_process, main_step_time
 from components.evaluation.metrics import MIN_MEASURED_STEPS, Hosts, steady, step_time
 from components.evaluation.series import Series
 from components.text import name_hosts, printable
@@ -13,8 +13,6 @@ from components.workloads.base import Expectations
 _QUOTED_CHARACTERS = 300
 # Room for the hosts' clocks, and for a program whose timed steps overlap.
 _MOST_CLAIMED_SHARE = 2.0
-# By more than this ratio, two stretches of steps are not the same work.
-_SAME_WORK = 1.2
 _COUNT_UP = "Print a step that only rises, and keep other lines, such as an evaluation's, from matching the parser."
 
 
@@ -33,9 +31,15 @@ def why_invalid(
         return _no_step(hosts, range(1 if expected.only_host_0 else len(hosts)), wanted)
     seconds, count = step_time(hosts, series)
     if expected.reports_steps and count < MIN_MEASURED_STEPS:
+        fix = "Raise workload.steps."
+        if done := _resumed_after(hosts[0][0]):
+            fix = (
+                f"The run resumed from an earlier run's step {done} in workload.checkpoint_dir. "
+                "Name an empty folder, or raise workload.steps."
+            )
         return (
             f"Only {count} steps were measured after {expected.warmup_steps} of warm-up, "
-            f"and a step time needs {MIN_MEASURED_STEPS}. Raise workload.steps."
+            f"and a step time needs {MIN_MEASURED_STEPS}. {fix}"
         )
     if expected.reports_steps and not seconds:
         return "The steps took no time, so the program's timer is wrong."
@@ -46,6 +50,11 @@ def why_invalid(
             f"MFU is {metrics['mfu']:.2f}, which is above 1: the timer, the FLOP count or the hardware's name is wrong."
         )
     return None
+
+
+def _resumed_after(life: Life) -> int:
+    """The step that the trainer restored, or 0."""
+    return life.summary.last_step - len(life.steps) if life.summary and not life.missing else 0
 
 
 def last_step(lives: Sequence[Life]) -> int:
@@ -99,13 +108,11 @@ def _mixed_work(hosts: Hosts, series: Series, expected: Expectations) -> str | N
     for host, lives in enumerate(hosts):
         if len(stretches := last_process(lives)) < 2:
             continue
-        longest = max((life.seconds[expected.warmup_steps :] for life in stretches), key=sum)
-        kept = steady(series.host_seconds[host], series)
-        times = sorted(map(statistics.median, (longest, kept))) if longest and kept else [0, 0]
-        if times[1] > _SAME_WORK * times[0]:
+        main, kept = main_step_time(stretches, expected.warmup_steps), steady(series.host_seconds[host], series)
+        if main and kept and not is_same_work(main, last := statistics.median(kept)):
             return (
-                f"Host {host} counted steps more than once in one process, at {times[0]:.4g} s and at "
-                f"{times[1]:.4g} s a step, so its step time is not known. {_COUNT_UP}"
+                f"Host {host} counted steps more than once in one process, at {main:.4g} s and at "
+                f"{last:.4g} s a step, so its step time is not known. {_COUNT_UP}"
             )
     return None
 

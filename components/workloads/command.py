@@ -37,11 +37,14 @@ _MAXTEXT_ON_CPUS = (
     'export JAX_COORDINATOR_ADDRESS="$JAX_COORDINATOR_IP" JAX_COORDINATOR_PORT=1234',
     'if [ -n "$JAX_COORDINATOR_BIND_ADDRESS" ]; then JAX_COORDINATOR_BIND_ADDRESS="$JAX_COORDINATOR_IP:1234"; fi',
 )
+# Unless it is in a bucket. A host that may not create it may well not need it.
+_MAKE_OUTPUT = 'case $MESHMARK_OUTPUT in /*) mkdir -p "$MESHMARK_OUTPUT" 2>/dev/null;; esac'
 
 
 def _prologue(platform: str, parser: str) -> str:
     variables = _MAXTEXT_VARIABLES | (_AXLEARN_TPU_VARIABLES if platform == "tpu" else _AXLEARN_VARIABLES)
     lines = [f'export {name}="${{{name}-{value}}}"' for name, value in variables.items()]
+    lines.append(_MAKE_OUTPUT)
     return "\n".join([*lines, *(_MAXTEXT_ON_CPUS if (platform, parser) == ("cpu", "maxtext") else ()), 'exec "$@"'])
 
 

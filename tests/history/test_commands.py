@@ -66,6 +66,17 @@ def test_max_age_fails_for_a_benchmark_that_has_stopped():
     assert meshmark("history", "nightly", "--max-age", "2d").returncode == 0
 
 
+def test_show_points_at_the_report_of_a_store_that_was_moved():
+    Bench().run(1.0, report="/elsewhere/runs/r001/report.html")
+    assert str(Path(".meshmark/runs/r001/report.html").absolute()) in meshmark("show", "latest").stdout
+
+
+def test_a_sweep_warns_if_its_points_would_resume_from_each_other():
+    words = ["sweep", "llm-tiny", "hardware.hosts=1,2", "--dry-run"]
+    assert "share workload.checkpoint_dir" in meshmark(*words, "workload.checkpoint_dir=a").stderr
+    assert not meshmark(*words, "workload.checkpoint_dir=a,b", "--zip").stderr
+
+
 def test_show_compare_and_accept():
     bench = Bench()
     bench.runs([*noisy(8), 1.0])

@@ -38,11 +38,13 @@ def show(
 
     if as_json and form is not Format.TEXT:
         raise BadInputError(f"--json and --format {form} are two formats. Choose one.")
-    result = _result(open_results(results), run)
+    blobs = open_results(results)
+    result = _result(blobs, run)
     if as_json:
         print_json(result.model_dump(mode="json"))
     elif form is Format.TEXT:
-        print_summary(result)
+        # The store may have been moved or copied since.
+        print_summary(result.model_copy(update={"report": blobs.uri(f"runs/{result.run_id}/report.html")}))
     else:
         print(render_markdown(result) if form is Format.MARKDOWN else render_junit(result), end="")
 

@@ -49,6 +49,9 @@ def sweep(
     points = sweep_points(spec, overrides, paired=paired)
     for warning in dict.fromkeys(each for point in points for each in exposure_warnings(point.spec)):
         warn(warning)
+    folders = [folder for point in points if (folder := getattr(point.spec.workload, "checkpoint_dir", None))]
+    if len(set(folders)) < len(folders):
+        warn("The points share workload.checkpoint_dir, so each resumes where the last one ended. Set it to null.")
     if dry_run:
         if as_json:
             print_json({"points": [_about(point) for point in points]})

@@ -177,7 +177,12 @@ def test_too_few_steps_are_invalid_and_give_no_step_time():
 
     assert result.outcome is Outcome.INVALID
     assert "Only 2 steps" in result.reason
+    assert "resumed" not in result.reason
     assert "step_time_s" not in result.metrics
+
+
+def test_too_few_steps_after_an_earlier_runs_checkpoint_say_so():
+    assert "earlier run's step 8 in workload.checkpoint_dir" in measured([life(101, [9, 10])] * 2).reason
 
 
 @pytest.mark.parametrize("loss", [math.nan, math.inf])

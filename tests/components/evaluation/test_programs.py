@@ -56,7 +56,22 @@ def test_an_evaluation_loop_never_passes_for_the_step_time(evaluated, outcome):
     result = measured(printed(range(1, evaluated + 1), after=printed(range(1, 101)), seconds=0.2), steps=100)
 
     assert result.outcome is outcome
-    assert ("trained at 1 s" if outcome is Outcome.PASSED else "at 0.2 s and at 1 s") in result.reason
+    assert ("trained at 1 s" if outcome is Outcome.PASSED else "at 1 s and at 0.2 s") in result.reason
+
+
+def test_an_evaluations_loss_is_not_the_final_one():
+    result = measured(printed(range(1, 11), after=printed(range(1, 101), loss=2.0), seconds=0.2, loss=7.7))
+
+    assert result.metrics["final_loss"] == 2
+
+
+def test_a_slow_first_report_after_a_restart_is_no_burst():
+    first = printed(range(100, 601, 100))
+    resumed = printed(range(600, 1001, 100), after=printed([501], start=703, done=500, seconds=60), done=501)
+
+    result = measured(first, resumed)
+
+    assert (result.notes, "goodput" in result.metrics) == ([], True)
 
 
 def test_a_restart_from_step_1_is_no_recount():

@@ -46,6 +46,12 @@ def test_axlearn_is_left_to_find_its_own_peers_on_tpus():
     )
 
 
+def test_the_output_folder_exists(tmp_path):
+    with start("{results: a b, workload: {kind: command}}", 'workload.command=touch "$MESHMARK_OUTPUT/x"') as host:
+        assert host.wait() == 0
+    assert (tmp_path / "a b/runs/run-7/output/x").exists()
+
+
 def test_a_signal_reaches_the_program_and_its_exit_code_is_the_hosts():
     script = "workload.command=trap 'exit 9' TERM; echo ready; while :; do sleep 0.05; done"
     with start("{workload: {kind: command}}", script) as host:
