@@ -1,11 +1,15 @@
 """The steps that store a result: `evaluate`, and the exit task `clean-up`."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
+from components.errors import MeshmarkError
 from components.outcome import Outcome
 from components.progress import Announcer
 from components.steps.guard import plain_errors, step_of
+from components.steps.parameters import decode, spec_from_parameters
+from components.store.blobs import StoreError, open_blobs
 from components.store.runs import Run
 
 
@@ -29,7 +33,11 @@ def clean_up(spec: str, overrides: str, site: str, run_id: str, engine_run_id: s
     from components.steps.plan import planned_run
 
     with plain_errors():
-        run = planned_run(spec, overrides, site, run_id, engine_run_id)
+        try:
+            run = planned_run(spec, overrides, site, run_id, engine_run_id)
+        except StoreError:
+            _abandon(spec, overrides, site, decode(run_id) or engine_run_id)
+            raise
         if run is None:
             Path(report).write_text("<p>No run was started. The plan step's log says why.</p>")
             return
@@ -42,6 +50,17 @@ def clean_up(spec: str, overrides: str, site: str, run_id: str, engine_run_id: s
             else:
                 close_run(run, Outcome.UNAVAILABLE, "A step of the pipeline was killed before it could say why.")
         _copy(run, "report.html", report)
+
+
+def _abandon(spec: str, overrides: str, site: str, run_id: str) -> None:
+    """With the store away, a spec that is in the parameters themselves still names the gang."""
+    from components.supervision.supervisor import Supervisor
+
+    with suppress(MeshmarkError):
+        resolved = spec_from_parameters(spec, overrides, site)
+        run = Run(open_blobs(resolved.results), run_id)
+        run.spec = resolved
+        Supervisor(run).abandon()
 
 
 def _copy(run: Run, part: str, destination: str) -> None:

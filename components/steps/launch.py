@@ -5,6 +5,7 @@ import time
 from components.errors import MeshmarkError
 from components.progress import Announcer
 from components.steps.guard import step_of
+from components.store.blobs import StoreError
 from components.supervision.supervisor import Supervisor
 from components.targets.base import open_target
 
@@ -22,7 +23,12 @@ def launch(run_parameter: str) -> list[str]:
                 print(f"Removed {name}, which an earlier run left past its deadline.")
         except MeshmarkError as error:
             print(f"Could not look for expired workloads: {error}")
-        Supervisor(run, target=target).launch()
+        supervisor = Supervisor(run, target=target)
+        try:
+            supervisor.launch()
+        except StoreError:
+            supervisor.abandon()
+            raise
         return loop_items(hosts, run_parameter)
 
 

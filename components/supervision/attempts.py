@@ -37,6 +37,11 @@ class Start(Mark):
     called_off: bool = False  # The run was halted first. Taking the attempt's place stops a late launch.
 
 
+class Created(Mark):
+    place: str = ""  # See Target.place.
+    place_name: str = ""
+
+
 class HostEnd(Stored):
     where: str = ""
     exit_code: int | None = None
@@ -67,6 +72,9 @@ class Attempt:
 
     def start(self) -> Start | None:
         return self.run.read(self.part("start.json"), Start)
+
+    def created(self) -> Created | None:
+        return self.run.read(self.part("created.json"), Created)
 
     def end(self) -> End | None:
         return self.run.read(self.part("end.json"), End)

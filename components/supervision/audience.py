@@ -1,22 +1,20 @@
 """The logs that one step is reading during one attempt, and the view of each host that they give."""
 
 import math
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 from components.concealment import Concealer
 from components.supervision.attempts import Attempt
 from components.supervision.logs import LogCopier
+from components.supervision.reading import Budget
 from components.supervision.views import HostView
 from components.targets.base import Gang, LogLine, LogUnreadableError, Target
 from components.workloads.base import Workload
 from trainer.records import Record
 
 Listener = Callable[[int, LogLine, Record | None], None]
-
-# How long one log is read on before the gang gets another look: a host can write faster than it is read.
-_BACKLOG_S = 5.0
 
 
 class Audience:
@@ -39,28 +37,22 @@ class Audience:
         self._copiers: dict[int, LogCopier] = {}
         self.views: dict[int, HostView] = {}
 
-    def pull(
-        self, hosts: Sequence[int], now: float, *, within_s: float = math.inf, whole: Container[int] = ()
-    ) -> list[int]:
-        """Reads what was written by `now`, and returns the hosts for which the time ran out.
-
-        A host whose turn comes after `within_s` is passed over, and a backlog is left unless its host is in `whole`.
-        """
-        last_turn_at, unfinished = self._clock() + within_s, []
+    def pull(self, hosts: Sequence[int], now: float, budget: Budget) -> list[int]:
+        """Reads what was written by `now`, and returns the hosts for which the time ran out."""
+        last_turn_at, unfinished = self._clock() + budget.turns_s, []
 
         def pull_one(host: int) -> None:
             if self._clock() >= last_turn_at:
                 unfinished.append(host)
                 return
-            copier = self._copier(host)
+            copier, view = self._copier(host), self.views[host]
             if host not in self._followed:
                 copier.catch_up()  # Its follower may have stored what the target no longer has.
             with self._noting_trouble(host, now):
                 more = copier.pull(now)
-                leave_at = math.inf if host in whole else self._clock() + _BACKLOG_S
-                while more and self._clock() < leave_at:
+                all_there_at = self._clock() + self._target.log_delay_s
+                while more and self._clock() < all_there_at + budget.backlog_s(host, view):
                     more = copier.pull(now)
-                view = self.views[host]
                 view.read_until = view.heard_at if more else math.inf
                 if more:
                     unfinished.append(host)
@@ -85,7 +77,7 @@ class Audience:
             yield
             view.unreadable_since = 0.0
         except LogUnreadableError:
-            view.unreadable_since = view.unreadable_since or now
+            view.unreadable_since, view.read_until = view.unreadable_since or now, math.inf
 
     def _each(self, hosts: Sequence[int], action: Callable[[int], None]) -> None:
         if min(len(hosts), self._threads) <= 1:

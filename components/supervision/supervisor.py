@@ -1,7 +1,7 @@
 """The reconcile that any step may run: observe the gang, decide, and act so that acting twice does no harm."""
 
 import time
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,11 +11,12 @@ from components.errors import MeshmarkError, UnavailableError
 from components.secrets import resolve_secret
 from components.store.blobs import StoreError, is_remote
 from components.store.runs import Run
-from components.supervision.attempts import Attempt, Cause, End, Gone, HostEnd, Mark, Start, started_attempts
+from components.supervision.attempts import Attempt, Cause, Created, End, Gone, HostEnd, Mark, Start, started_attempts
 from components.supervision.audience import Audience, Listener
 from components.supervision.decide import decide
 from components.supervision.facts import Ending, Facts, Wait
 from components.supervision.gangs import expiry, make_gang
+from components.supervision.reading import for_a_look, for_an_ending
 from components.targets.base import Gang, GangState, GangStatus, HostState, Target, open_target
 from components.workloads.base import open_workload
 
@@ -24,9 +25,6 @@ TAKEOVER_S = 30.0
 _LONGEST_UNSAVED_S = 30.0
 # Above this many hosts, steps take turns at reading every host's log.
 _FEW_HOSTS = 32
-# How long the reading of logs may keep a doomed gang alive: dead nodes answer slowly.
-_READING_S = 60.0
-_READING_WHEN_HALTED_S = 10.0
 
 
 @dataclass
@@ -41,7 +39,7 @@ class _Current:
     consulted: Sequence[int] = ()  # The hosts, besides its own, that this step last read.
     consulted_at: float = 0.0
     turn: int | None = None  # The last turn at reading every log that this step won.
-    ended_hosts: Container[int] = ()  # At the last look.
+    ended_hosts: set[int] = field(default_factory=set)
     ended_seen_at: float | None = None
     waiting: Wait = field(default_factory=Wait)
 
@@ -168,7 +166,8 @@ class Supervisor:
         if current.attempt.end() is not None:
             return
         self._target.start(current.gang)
-        current.attempt.enter("created", Mark(at=self._clock()))
+        place = self._target.place()
+        current.attempt.enter("created", Created(at=self._clock(), place=place.id, place_name=place.name))
         # If the attempt ended meanwhile, whoever ended it may have found nothing to delete.
         if (end := current.attempt.end()) is not None:
             self._delete(current, end)
@@ -183,6 +182,8 @@ class Supervisor:
                 self._create(current)
             return None
         status = self._target.observe(current.gang)
+        if status.state is GangState.ABSENT:
+            self._refuse_another_place(current)
         if status.state is GangState.ADMITTED and self._first_admitted_at is None:
             self._first_admitted_at = self._run.settle("admitted.json", Mark(at=status.since or now)).at
         current.ended_hosts = {host for host, each in enumerate(status.hosts) if each.state is HostState.ENDED}
@@ -198,7 +199,7 @@ class Supervisor:
         return _as_entry(decision, status, now, self._concealer)
 
     def _keep_logs(self, current: _Current, now: float) -> None:
-        current.audience.pull(self._followed, now, whole=current.ended_hosts)
+        current.audience.pull(self._followed, now, for_a_look(current.ended_hosts, current.gang.hosts))
         # Often at first, so that a short run has a live log, and then rarely, so that a long one has few objects.
         if now - current.saved_at > min(_LONGEST_UNSAVED_S, max(1.0, (now - current.start.at) / 20)):
             current.audience.save(self._followed)
@@ -213,7 +214,7 @@ class Supervisor:
         for hosts in (range(1), range(current.gang.hosts)):
             if len(hosts) > _FEW_HOSTS and not self._has_turn(current, now):
                 return Wait(current.waiting.message)
-            _read(current, hosts, now, cause)
+            self._read(current, hosts, now, cause)
             current.consulted, current.consulted_at = hosts, now
             suspicion = self._decide(current, status, now)
             if isinstance(suspicion, Wait) and not suspicion.doomed:
@@ -225,6 +226,10 @@ class Supervisor:
         if current.turn != turn and current.attempt.enter(f"turns/{turn}", Mark(at=now)):
             current.turn = turn
         return current.turn == turn
+
+    def _read(self, current: _Current, hosts: Sequence[int], now: float, cause: Cause | None) -> list[int]:
+        budget = for_an_ending(cause, current.ended_hosts, current.gang.hosts, self._workload.expectations)
+        return current.audience.pull(hosts, now, budget)
 
     def _decide(self, current: _Current, status: GangStatus, now: float) -> Ending | Wait:
         # Another step's hosts are read only now and then, and an old reading would look like silence.
@@ -244,16 +249,30 @@ class Supervisor:
         return decide(facts)
 
     def _delete(self, current: _Current, end: End) -> None:
+        self._refuse_another_place(current)
+        current.ended_hosts |= {host for host, each in enumerate(end.hosts) if each.exit_code is not None}
         try:
             unread = self._copy_logs(current, range(current.gang.hosts), end.cause)
         finally:
             self._target.stop(current.gang)
         current.attempt.enter("gone", Gone(at=self._clock(), unread=unread))
 
+    def _refuse_another_place(self, current: _Current) -> None:
+        """A gang that is not on this process's cluster may well run on its own. Past its deadline, it cannot."""
+        created = current.attempt.created()
+        if not (created and created.place) or self._clock() > current.start.expires_at:
+            return
+        here = self._target.place()
+        if here.id != created.place and self._target.observe(current.gang).state is GangState.ABSENT:
+            raise UnavailableError(
+                f"Gang {current.gang.name} was created on {created.place_name}, and is not on {here.name}. "
+                "Point this machine at the run's own cluster."
+            )
+
     def _copy_logs(self, current: _Current, hosts: Sequence[int], cause: Cause | None) -> list[int]:
         unread = []
         try:
-            unread = _read(current, hosts, self._clock(), cause)
+            unread = self._read(current, hosts, self._clock(), cause)
         except StoreError:
             raise
         except MeshmarkError as error:  # A log that cannot be read must not keep the hosts running.
@@ -274,16 +293,6 @@ class Supervisor:
             with suppress(MeshmarkError):
                 values.append(resolve_secret(reference, self._run.spec))
         return Concealer.of(self._run.spec, values)
-
-
-def _read(current: _Current, hosts: Sequence[int], now: float, cause: Cause | None) -> list[int]:
-    """For as long as the logs of a gang that ends for this cause are worth. Returns the hosts with lines left."""
-    if cause is Cause.FINISHED:  # These logs are the measurement.
-        return current.audience.pull(hosts, now, whole=hosts)
-    if cause is Cause.HALTED:
-        return current.audience.pull(hosts, now, within_s=_READING_WHEN_HALTED_S)
-    # A host's last lines say why it ended.
-    return current.audience.pull(hosts, now, within_s=_READING_S, whole=current.ended_hosts)
 
 
 def _as_entry(ending: Ending, status: GangStatus, now: float, concealer: Concealer) -> End:

@@ -108,7 +108,7 @@ def _stalled(facts: Facts) -> Ending | Wait:
     if facts.now - max(progress_at, _all_started_at(facts)) <= getattr(facts.limits, name):
         return Wait()
     hosts, who = suspects(facts)
-    reason = f"No {'progress' if parsed else 'output'} within {limit(facts, name)}. {who}"
+    reason = f"No {'progress' if parsed else 'whole line of output'} within {limit(facts, name)}. {who}"
     return Ending(Cause.HUNG, Outcome.FAILED, reason, hosts, restart=True)
 
 
@@ -131,9 +131,11 @@ def suspects(facts: Facts) -> tuple[list[int], str]:
         behind = sorted(host for host, view in views.items() if view.position == rear)
         if len(behind) < len(views):
             return behind, f"The others are waiting for {_with_activity(behind, facts)}."
-    if len(unfinished) == 1:
-        return unfinished, f"The only one running is {_with_activity(unfinished, facts)}."
-    return unfinished, f"The logs do not single one out, so the suspects are {_with_activity(unfinished, facts)}."
+    who = "The only one running is" if len(unfinished) == 1 else "The logs do not single one out, so the suspects are"
+    sentence = f"{who} {_with_activity(unfinished, facts)}."
+    if left := [host for host, each in enumerate(facts.status.hosts) if each.state is HostState.ENDED]:
+        sentence += f" The wait may be for {_with_activity(left, facts)}, which exited 0."
+    return unfinished, sentence
 
 
 def _with_activity(hosts: list[int], facts: Facts) -> str:

@@ -113,6 +113,11 @@ class LogLine(NamedTuple):
     text: str  # Without its line end.
 
 
+class Place(NamedTuple):
+    id: str = ""  # Empty where the spec alone says where gangs go.
+    name: str = ""  # For people.
+
+
 class Target(Protocol):
     """Built from the spec, without touching the network. Any step may call any method, at any time, twice.
 
@@ -121,6 +126,10 @@ class Target(Protocol):
 
     poll_s: float  # How long to sleep between looks.
     settle_s: float  # How long it may take to learn that a host was lost, after its peers have noticed.
+    log_delay_s: float  # How long after it was written a line can be read.
+
+    def place(self) -> Place:
+        """Where this process's gangs go. Two machines may be pointed at different clusters."""
 
     def manifests(self, gang: Gang) -> list[dict[str, Any]]:
         """What `start` would send. A pure function of the spec and the gang."""

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from components.errors import BadInputError
 from components.outcome import Outcome
 from components.progress import read_progress
+from components.spec.kubernetes import KubernetesSection
 from components.spec.model import Spec
 from components.store.blobs import StoreError, open_blobs
 from components.store.owner import Owner
@@ -49,7 +50,7 @@ def execute(
     with _noting_signals() as received:
         if run.exists():
             raise BadInputError(f"The run id {run.id} was used before. Leave --run-id out, or give a new one.")
-        run.open(spec, Owner.this_process())
+        run.open(_on_this_cluster(spec), Owner.this_process())
         with LocalPipeline(run, verbose=verbose, started=started) as pipeline:
             from pipelines.cli.display import open_display  # Loaded while the engine starts.
 
@@ -65,6 +66,16 @@ def execute(
         if received:
             return close_run(run, Outcome.CANCELLED, f"Stopped by {received[0].name}.")
         return close_run(run, Outcome.UNAVAILABLE, pipeline.why_no_result())
+
+
+def _on_this_cluster(spec: Spec) -> Spec:
+    """Steps, `cancel` and `gc` start later, when kubectl may have been switched to another context."""
+    target = spec.target
+    if not isinstance(target, KubernetesSection) or target.cluster or target.context or getattr(target, "address", ""):
+        return spec
+    from components.targets.kubernetes.connect import current_context
+
+    return spec.model_copy(update={"target": target.model_copy(update={"context": current_context()})})
 
 
 def _execute_remotely(spec: Spec, engine_name: str, run_id: str, verbose: bool) -> Result:

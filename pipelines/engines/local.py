@@ -1,6 +1,7 @@
 """The local engine: the compiled pipeline on this machine, through kfp.local."""
 
 import json
+import shutil
 import sys
 import threading
 from collections import deque
@@ -15,6 +16,7 @@ from components.store.runs import Run
 from pipelines.engines.local_process import EngineProcess
 
 LOG = "pipeline.log"
+_NEARLY_FULL_BYTES = 1 << 20
 
 
 class LocalPipeline:
@@ -51,9 +53,12 @@ class LocalPipeline:
         return not self._copier.is_alive() or self._driver.poll() is not None
 
     def why_no_result(self) -> str:
-        return (
-            self._failures[0] if self._failures else f"The pipeline ended without a result. See {self._run.uri(LOG)}."
-        )
+        if self._failures:
+            return self._failures[0]
+        scratch = Path(self._engine.scratch.name).parent
+        if shutil.disk_usage(scratch).free < _NEARLY_FULL_BYTES:
+            return f"The disk of {scratch} is full. Free some space, or point TMPDIR elsewhere."
+        return f"The pipeline ended without a result. See {self._run.uri(LOG)}."
 
     def _copy_output(self, output: IO[bytes]) -> None:
         with open(output.fileno(), "rb", closefd=False) as lines, ExitStack() as stack:

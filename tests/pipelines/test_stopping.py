@@ -16,6 +16,8 @@ from tests.cli import MESHMARK, meshmark_json
 
 # Hosts that ignore SIGTERM, and leave a child outside their process group.
 STUBBORN = "trap '' TERM; setsid sleep 600 & echo up; touch up-$JAX_PROCESS_ID; sleep 600"
+# The engine has its own files in the temporary folder, and makes some for each step.
+ONCE_FOLLOWED = "until grep -q train-host $MESHMARK_OUTPUT/../progress.json; do sleep 0.05; done"
 WORDS = ("hello", "hardware.hosts=3", "workload.kind=command", f"workload.command={STUBBORN}")
 
 
@@ -49,10 +51,8 @@ def test_cancel_stops_a_run_that_gc_leaves_alone_and_its_logs_remain(live):
 
 
 def test_when_meshmark_is_killed_the_hosts_end_and_gc_closes_the_run(live):
-    hosts = [live.host(host) for host in range(3)]
-
     live.process.kill()
-    live.wait_for(lambda: not set(hosts) & set(live.processes()) and not live.running("local_driver"), seconds=60)
+    live.wait_for(lambda: not live.processes(MESHMARK_RUN_ID=live.id) and not live.running("local_driver"), seconds=60)
 
     assert live.run.result() is None
     assert [each["run_id"] for each in meshmark_json("gc", "--results", live.results)["closed"]] == [live.id]
@@ -62,7 +62,7 @@ def test_when_meshmark_is_killed_the_hosts_end_and_gc_closes_the_run(live):
 
 
 def test_hosts_end_at_their_deadline_with_nobody_watching(tmp_path, monkeypatch):
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
     spec = load_spec("hello", ["workload.kind=command", "workload.command=sleep 600"])
     target, gang = open_target(spec), replace(prospective_gang(spec, "run"), expires_at=time.time() + 0.5)
 
@@ -77,19 +77,56 @@ def test_hosts_end_at_their_deadline_with_nobody_watching(tmp_path, monkeypatch)
     assert target.observe(gang).state is GangState.ABSENT
 
 
-def test_a_disk_that_fills_stops_the_hosts_and_harms_no_earlier_result(tmp_path):
+def test_a_child_with_its_own_session_and_environment_ends_with_the_gang():
+    script = "env -i setsid sh -c 'sleep 600 & echo $! > pid; wait' & until [ -s pid ]; do sleep 0.05; done"
+
+    meshmark_json("run", "hello", "hardware.hosts=1", "workload.kind=command", f"workload.command={script}")
+
+    assert not Path("/proc", Path("pid").read_text().strip()).exists()
+
+
+def with_small_disk(script):
+    """`disk` holds 4 MiB, and $0 is meshmark."""
     if subprocess.run(["unshare", "-rm", "true"], capture_output=True, check=False).returncode:
         pytest.skip("needs a mount namespace, to make a small disk")
     Path("disk").mkdir()
+    script = f"mount -t tmpfs -o size=4m none disk\n{script}"
+    return subprocess.run(["unshare", "-rm", "sh", "-c", script, MESHMARK], capture_output=True, text=True, check=False)
+
+
+def test_a_temporary_folder_that_is_full_for_a_while_loses_no_line():
+    program = f"{ONCE_FOLLOWED}; cat /dev/zero > disk/hog 2>/dev/null; seq 3000; sleep 1; rm disk/hog"
+
+    done = with_small_disk(
+        f"TMPDIR=$PWD/disk $0 run hello hardware.hosts=1 workload.kind=command 'workload.command={program}'"
+    )
+
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert [line["text"] for line in meshmark_json("logs", "latest")] == [str(number) for number in range(1, 3001)]
+
+
+def test_a_temporary_folder_that_stays_full_is_not_blamed_on_the_program():
+    program = f"echo $$ > pid; {ONCE_FOLLOWED}; cat /dev/zero > disk/hog; while seq 1000; do sleep 0.1; done"
+
+    done = with_small_disk(
+        "TMPDIR=$PWD/disk $0 run hello hardware.hosts=1 workload.kind=command limits.stall=2s "
+        f"'workload.command={program}'; echo exit $?; ls disk/meshmark-0"
+    )
+
+    assert done.stdout.endswith("exit 4\n"), done.stdout + done.stderr
+    assert "is full. Free some space, or point TMPDIR elsewhere" in done.stdout
+    assert not Path("/proc", Path("pid").read_text().strip()).exists()
+
+
+def test_a_disk_that_fills_stops_the_hosts_and_harms_no_earlier_result():
     script = """
-        mount -t tmpfs -o size=4m none disk
         run() { "$0" run hello hardware.hosts=1 workload.kind=command "workload.command=$1" results=disk --run-id $2; }
         run true first && cp disk/runs/first/result.json before
         run 'echo $$ > pid; cat /dev/zero > disk/hog; while echo more; do sleep 0.1; done' second
         echo "exit $?"; cmp before disk/runs/first/result.json && echo intact
     """
 
-    done = subprocess.run(["unshare", "-rm", "sh", "-c", script, MESHMARK], capture_output=True, text=True, check=False)
+    done = with_small_disk(script)
 
     assert done.stdout.endswith("exit 4\nintact\n"), done.stdout + done.stderr
     assert "The disk is full" in done.stderr

@@ -8,7 +8,7 @@ from components.errors import UnavailableError
 from components.google.calls import DeniedError
 from components.spec.batch import BatchTarget
 from components.spec.model import Spec
-from components.targets.base import Finding, Gang, GangState, GangStatus, LogLine, LogUnreadableError
+from components.targets.base import Finding, Gang, GangState, GangStatus, LogLine, LogUnreadableError, Place
 from components.targets.batch.job import EXPIRES_AT, Object, job_body
 from components.targets.batch.logs import JobLogs, reading_interval
 from components.targets.batch.observer import FINISHED, Observer
@@ -26,10 +26,14 @@ class BatchJobs:
         assert isinstance(spec.target, BatchTarget)
         self._spec, self._section = spec, spec.target
         self.settle_s = _NOTICE_S + self._section.log_delay
+        self.log_delay_s = self._section.log_delay
         self.poll_s = min(15.0, reading_interval(spec.machines.total_hosts, self._section.log_reads_per_minute))
         self._watched: dict[str, tuple[Observer, JobLogs]] = {}
         self._ended_by_a_step: dict[str, bool] = {}  # By gang, once its job is gone.
         self._lock = threading.Lock()
+
+    def place(self) -> Place:
+        return Place()
 
     def manifests(self, gang: Gang) -> list[Object]:
         return [job_body(self._spec, self._section, gang)]

@@ -3,6 +3,7 @@
 The official client turns each reply into Python classes, which takes far longer than the call for a large cluster.
 """
 
+import hashlib
 import json
 import ssl
 import threading
@@ -16,8 +17,10 @@ from urllib.parse import urlencode, urlsplit
 
 import urllib3
 
+from components.concealment import without_logins
 from components.errors import UnavailableError
 from components.retry import TRANSIENT_STATUSES, with_retries
+from components.targets.base import Place
 from components.targets.kubernetes.objects import Object
 
 T = TypeVar("T")
@@ -48,7 +51,15 @@ class Endpoint:
                 options |= {"ssl_context": self._tls(), "server_hostname": self.server_name}
             except OSError as error:
                 raise UnavailableError(f"The certificates of {self.origin} cannot be used: {error}.") from None
-        return urllib3.ProxyManager(self.proxy, **options) if self.proxy else urllib3.PoolManager(**options)
+        if not self.proxy:
+            return urllib3.PoolManager(**options)
+        try:
+            return urllib3.ProxyManager(self.proxy if "://" in self.proxy else f"http://{self.proxy}", **options)
+        except (urllib3.exceptions.HTTPError, ValueError):  # Its message would quote any login.
+            raise UnavailableError(
+                f"The proxy for {self.url} is not an http:// or https:// address. "
+                "Change HTTPS_PROXY, or list the cluster in NO_PROXY."
+            ) from None
 
     def _tls(self) -> ssl.SSLContext:
         context = ssl.create_default_context(cadata=self.authority)
@@ -86,6 +97,14 @@ class Api:
         self._lock = threading.Lock()
         self._connection: tuple[Endpoint, urllib3.PoolManager] | None = None
         self._answered = False
+
+    def place(self) -> Place:
+        """A cluster has one authority, whichever address it is reached by."""
+        endpoint, _ = self._connect()
+        mark = "".join((endpoint.authority or endpoint.url).split())
+        return Place(
+            hashlib.sha256(mark.encode()).hexdigest()[:16], f"{without_logins(endpoint.url)} ({endpoint.origin})"
+        )
 
     def get(self, path: str) -> Object | None:
         """None if there is no such object."""

@@ -2,9 +2,12 @@
 
 import logging
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -15,6 +18,7 @@ from components.targets.kubernetes.api import Api, Endpoint, proxy_for
 from components.targets.kubernetes.objects import Object
 
 SERVICE_ACCOUNT_FILES = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+PLUGIN_PATIENCE_S = 120.0
 
 
 def connect(spec: Spec, section: KubernetesSection) -> Api:
@@ -27,10 +31,12 @@ def _endpoint(spec: Spec, section: KubernetesSection) -> Endpoint:
         from components.targets.kubernetes.gke import gke_endpoint
 
         return gke_endpoint(spec, section)
+    return _from_pod() if _uses_its_pod() and not section.context else _from_kubeconfig(section.context)
+
+
+def _uses_its_pod() -> bool:
     in_a_pod = "KUBERNETES_SERVICE_HOST" in os.environ and (SERVICE_ACCOUNT_FILES / "token").exists()
-    if in_a_pod and not (section.context or os.environ.get("KUBECONFIG")):
-        return _from_pod()
-    return _from_kubeconfig(section.context)
+    return in_a_pod and not os.environ.get("KUBECONFIG")
 
 
 def _from_pod() -> Endpoint:
@@ -44,9 +50,31 @@ def _from_pod() -> Endpoint:
     )
 
 
-def _from_kubeconfig(context: str | None) -> Endpoint:
+def current_context() -> str | None:
+    """The one that a target with no cluster or context would use now. A bad kubeconfig is left for `connect`."""
+    with suppress(OSError, yaml.YAMLError, AttributeError):
+        return None if _uses_its_pod() else _current(_documents(_kubeconfigs()[1]))
+    return None
+
+
+def _kubeconfigs() -> tuple[str, list[Path]]:
+    """As they are named, and those that exist."""
     files = os.environ.get("KUBECONFIG") or "~/.kube/config"
-    if not (paths := [path for file in files.split(os.pathsep) if (path := Path(file).expanduser()).is_file()]):
+    return files, [path for file in files.split(os.pathsep) if (path := Path(file).expanduser()).is_file()]
+
+
+def _documents(paths: list[Path]) -> dict[str, Object]:
+    return {str(path): document for path in paths if (document := yaml.safe_load(path.read_bytes()))}
+
+
+def _current(documents: dict[str, Object]) -> str | None:
+    """For kubectl the first file with a current context wins. The loader would take the last, another cluster."""
+    return next((str(name) for each in documents.values() if (name := each.get("current-context"))), None)
+
+
+def _from_kubeconfig(context: str | None) -> Endpoint:
+    files, paths = _kubeconfigs()
+    if not paths:
         raise UnavailableError(
             f"No cluster is named, and there is no kubeconfig at {files}. "
             "Set target.cluster to a GKE cluster, or KUBECONFIG to a kubeconfig file."
@@ -55,14 +83,16 @@ def _from_kubeconfig(context: str | None) -> Endpoint:
 
     settings = client.Configuration()
     try:
-        documents = {str(path): document for path in paths if (document := yaml.safe_load(path.read_bytes()))}
-        # For kubectl the first file with a current context wins. The loader would take the last, another cluster.
-        name = context or next(filter(None, (each.get("current-context") for each in documents.values())), None)
-        if not name:
+        documents = _documents(paths)
+        if not (name := context or _current(documents)):
             raise config.ConfigException("it has no current context")
         with _logged_errors() as errors:
-            config.load_kube_config(os.pathsep.join(documents), name, settings, persist_config=False)
+            _in_time(
+                name, lambda: config.load_kube_config(os.pathsep.join(documents), name, settings, persist_config=False)
+            )
         proxy = _entry(documents, "cluster", _entry(documents, "context", name)["cluster"]).get("proxy-url") or ""
+    except UnavailableError:
+        raise
     except Exception as error:  # The loader lets through whatever its parsers raise.
         # A YAML error quotes the file, which holds credentials.
         problem = str(error).rstrip(".") if isinstance(error, config.ConfigException) else type(error).__name__
@@ -84,9 +114,28 @@ def _from_kubeconfig(context: str | None) -> Endpoint:
         server_name=settings.tls_server_name,
         client_certificate=(settings.cert_file, settings.key_file) if settings.cert_file else None,
         # This runs the context's credential plugin again once its token has expired.
-        authorization=lambda: settings.auth_settings().get("BearerToken", {}).get("value"),
+        authorization=lambda: _in_time(name, settings.auth_settings).get("BearerToken", {}).get("value"),
         proxy=proxy if proxy.startswith(("http://", "https://")) else proxy_for(url),
     )
+
+
+def _in_time(context: str, call: Callable[[], Any]) -> Any:
+    """The loader gives a credential plugin no time limit, and one that waits for a browser never ends."""
+    done: Future[Any] = Future()
+
+    def work() -> None:
+        try:
+            done.set_result(call())
+        except Exception as error:
+            done.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    if not wait([done], PLUGIN_PATIENCE_S).done:
+        raise UnavailableError(
+            f"The credential plugin of context {context} has not answered in {PLUGIN_PATIENCE_S:.0f} s. "
+            f"Log in, until `kubectl --context {context} auth whoami` works without asking."
+        )
+    return done.result()
 
 
 def _entry(documents: dict[str, Object], kind: str, name: str) -> Object:

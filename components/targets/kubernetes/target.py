@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from components.spec.kubernetes import KubernetesSection
 from components.spec.model import Spec
-from components.targets.base import Finding, Gang, GangStatus, LogLine
+from components.targets.base import Finding, Gang, GangStatus, LogLine, Place
 from components.targets.kubernetes.manifests import job_manifests, jobset_manifests, template_of
 from components.targets.kubernetes.objects import JOBS, JOBSETS, Object
 
@@ -19,6 +19,7 @@ class KubernetesGangs:
 
     # Kubernetes notices a silent node after 50 s.
     settle_s = 60.0
+    log_delay_s = 0.0
 
     def __init__(self, spec: Spec) -> None:
         assert isinstance(spec.target, KubernetesSection)
@@ -26,6 +27,9 @@ class KubernetesGangs:
         self._resource = JOBS if spec.target.kind == "job" else JOBSETS
         # Each look lists every pod of the gang, and up to 32 steps look.
         self.poll_s = min(15.0, 1 + spec.machines.total_hosts / 32)
+
+    def place(self) -> Place:
+        return self._api.place()
 
     def manifests(self, gang: Gang) -> list[Object]:
         build = job_manifests if self._resource == JOBS else jobset_manifests

@@ -22,7 +22,9 @@ STOP_FILE = "stop"
 
 _TICK_S = 0.02
 _GRACE_S = 1.0
+_MOST_UNWRITTEN_BYTES = 64 << 20
 _PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
 
 
 def log_file(folder: Path, host: int) -> Path:
@@ -35,6 +37,7 @@ class _Log:
         self._file = path.open("ab", buffering=0)
         self._longest = longest
         self._partial = b""
+        self.unwritten = bytearray()  # On a full disk the hosts must still be looked after, and room may come.
 
     def feed(self, data: bytes) -> None:
         *lines, partial = (self._partial + data).split(b"\n")
@@ -43,8 +46,12 @@ class _Log:
             partial = partial[partial.rindex(b"\r", 0, -1) :]
         self._partial = partial[: self._longest + 1]
         stamp = b"%.6f " % time.time()
-        with suppress(OSError):  # On a full disk the hosts must still be looked after.
-            self._file.write(b"".join(stamp + line[: self._longest] + b"\n" for line in lines))
+        self.unwritten += b"".join(stamp + line[: self._longest] + b"\n" for line in lines)
+
+    def flush(self) -> None:
+        with suppress(OSError):
+            while self.unwritten:
+                del self.unwritten[: self._file.write(self.unwritten)]
 
     def finish(self) -> None:
         if self._partial:
@@ -57,24 +64,28 @@ class _Keeper:
         self._folder = Path(orders["folder"])
         self._selector = selectors.DefaultSelector()
         self._running: dict[int, tuple[subprocess.Popen[bytes], int, _Log]] = {}
+        self._logs: list[_Log] = []
         self._status: list[dict[str, Any]] = []
+        self._status_is_new = True
         self._oom_kills = _oom_kills()
         self._ending = ""  # Why the keeper is ending the hosts, once it is.
         self._ending_at = 0.0
 
     def run(self) -> None:
         signal.signal(signal.SIGTERM, lambda *_: self._end("its keeper process was terminated"))
+        _prctl(_PR_SET_CHILD_SUBREAPER, 1)  # What a host leaves behind becomes this process's child.
         with socket.socket() as reservation:
             port = _reserve_port(reservation)
             for host, env in enumerate(self._orders["host_env"]):
                 address = f"127.0.0.1:{port}"
                 self._start(host, env | {"JAX_COORDINATOR_ADDRESS": address, "JAX_COORDINATOR_BIND_ADDRESS": address})
-            self._write_status()
-            while self._running:
+            while self._running or (self._status_is_new and not self._ending):
                 for key, _ in self._selector.select(_TICK_S):
                     self._pump(key.fd, key.data)
                 self._reap()
+                self._write()
                 self._enforce()
+        _end_children()
 
     def _start(self, host: int, env: dict[str, str]) -> None:
         reader, writer = os.pipe()
@@ -86,7 +97,7 @@ class _Keeper:
                 stdout=writer,
                 stderr=writer,
                 start_new_session=True,
-                preexec_fn=_die_with_parent,
+                preexec_fn=lambda: _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
             )
         except OSError as error:
             detail = f"cannot run {self._orders['argv'][0]}: {error.strerror}"
@@ -98,6 +109,7 @@ class _Keeper:
         log = _Log(log_file(self._folder, host), self._orders["longest_line"])
         self._selector.register(reader, selectors.EVENT_READ, log)
         self._running[host] = (process, reader, log)
+        self._logs.append(log)
         self._status.append({"pid": process.pid, "started_at": time.time()})
 
     def _pump(self, reader: int, log: _Log) -> bool:
@@ -128,7 +140,8 @@ class _Keeper:
                     break
             log.finish()
             del self._running[host]
-            self._write_status()
+            self._status_is_new = True
+        _reap_orphans({process.pid for process, _, _ in self._running.values()})
 
     def _enforce(self) -> None:
         if (self._folder / STOP_FILE).exists() or not self._folder.exists():
@@ -137,6 +150,8 @@ class _Keeper:
             self._end("it reached its deadline")
         elif self._orders["owner"] and not _is_alive(self._orders["owner"]):
             self._end("the meshmark process that started it is gone")
+        elif sum(len(log.unwritten) for log in self._logs) > _MOST_UNWRITTEN_BYTES:
+            self._end(f"its log cannot be written to {self._folder}")
         if self._ending and time.monotonic() - self._ending_at > _GRACE_S:
             self._signal_all(signal.SIGKILL)
 
@@ -149,11 +164,16 @@ class _Keeper:
         for process, _, _ in list(self._running.values()):
             _signal_group(process.pid, number)
 
-    def _write_status(self) -> None:
-        with suppress(OSError):
-            staged = self._folder / f"{STATUS_FILE}.new"
-            staged.write_text(json.dumps(self._status))
-            staged.replace(self._folder / STATUS_FILE)
+    def _write(self) -> None:
+        """A host is seen to have ended only once its whole log is there."""
+        for log in self._logs:
+            log.flush()
+        if self._status_is_new and not any(log.unwritten for log in self._logs):
+            with suppress(OSError):
+                staged = self._folder / f"{STATUS_FILE}.new"
+                staged.write_text(json.dumps(self._status))
+                staged.replace(self._folder / STATUS_FILE)
+                self._status_is_new = False
 
 
 def _reserve_port(reservation: socket.socket) -> int:
@@ -166,9 +186,36 @@ def _reserve_port(reservation: socket.socket) -> int:
     return port
 
 
-def _die_with_parent() -> None:
+def _prctl(option: int, value: int) -> None:
     if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        ctypes.CDLL(None).prctl(option, value)
+
+
+def _reap_orphans(hosts: set[int]) -> None:
+    """A host's own exit code is left for its Popen."""
+    if sys.platform == "linux":
+        with suppress(ChildProcessError):
+            while (ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)) and ended.si_pid not in hosts:
+                os.waitpid(ended.si_pid, 0)
+
+
+def _end_children() -> None:
+    """Those that have left their host's process group. The end of one makes its own children this process's."""
+    give_up_at = time.monotonic() + _GRACE_S
+    with suppress(ChildProcessError):
+        while time.monotonic() < give_up_at:
+            if os.waitpid(-1, os.WNOHANG)[0]:
+                continue
+            for pid in (int(path.name) for path in Path("/proc").glob("[0-9]*")):
+                with suppress(OSError):
+                    if int(_stat(pid)[1]) == os.getpid():
+                        os.kill(pid, signal.SIGKILL)
+            time.sleep(_TICK_S)
+
+
+def _stat(pid: int) -> list[bytes]:
+    """A process's state, its parent, and so on."""
+    return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
 
 
 def _signal_group(leader: int, number: int) -> None:
@@ -179,7 +226,7 @@ def _signal_group(leader: int, number: int) -> None:
 def _is_alive(pid: int) -> bool:
     try:
         os.kill(pid, 0)
-        return sys.platform != "linux" or Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0] != b"Z"
+        return sys.platform != "linux" or _stat(pid)[0] != b"Z"
     except OSError:
         return False
 

@@ -25,6 +25,7 @@ from components.targets.base import (
     HostState,
     HostStatus,
     LogLine,
+    Place,
     Trouble,
 )
 from components.targets.local import keeper
@@ -41,10 +42,14 @@ _STOP_PATIENCE_S = 60.0
 class LocalProcesses:
     poll_s = 0.05
     settle_s = 3.0
+    log_delay_s = 0.0
 
     def __init__(self, spec: Spec) -> None:
         self._spec = spec
-        self._root = Path(tempfile.gettempdir()) / f"meshmark-{os.getuid()}"
+        self._root = _temporary_folder() / f"meshmark-{os.getuid()}"
+
+    def place(self) -> Place:
+        return Place()
 
     def manifests(self, gang: Gang) -> list[dict[str, Any]]:
         return [
@@ -106,6 +111,8 @@ class LocalProcesses:
         kept = _is_kept(folder)  # Before the status is read: a keeper writes its last status, then ends.
         if (facts := _read_json(folder / _FACTS_FILE)) is None:
             return GangStatus(state=GangState.ABSENT)
+        if kept and _is_full(folder):  # The logs and the status are then out of date.
+            raise UnavailableError(f"The disk of {self._root} is full. Free some space, or point TMPDIR elsewhere.")
         entries = _read_json(folder / keeper.STATUS_FILE) or [{}] * gang.hosts
         hosts = [_host_status(entry, kept) for entry in entries]
         return GangStatus(state=GangState.ADMITTED, since=facts["since"], hosts=hosts)
@@ -158,6 +165,21 @@ class LocalProcesses:
             for host, env in enumerate(envs):
                 env["JAX_LOCAL_DEVICE_IDS"] = ",".join(map(str, range(host * each, (host + 1) * each)))
         return envs
+
+
+def _temporary_folder() -> Path:
+    """The same in every step. `tempfile` would move on from a folder that has filled up since the gang started."""
+    names = filter(None, [*map(os.environ.get, ("TMPDIR", "TEMP", "TMP")), "/tmp"])
+    usable = (name for name in names if Path(name).is_dir() and os.access(name, os.W_OK))
+    return Path(next(usable, None) or tempfile.gettempdir()).absolute()
+
+
+def _is_full(folder: Path) -> bool:
+    try:
+        space = os.statvfs(folder)
+    except OSError:
+        return False
+    return space.f_blocks > 0 and (space.f_bavail if os.geteuid() else space.f_bfree) == 0
 
 
 def _read_json(path: Path) -> Any:

@@ -67,6 +67,13 @@ class Dashboard:
         except ValueError:
             raise UnavailableError(f"The reply to {path} is not Ray's. Check target.address.") from None
 
+    def listed(self, kind: str, **query: str) -> list[dict[str, Any]]:
+        if (reply := self.get(f"/api/v0/{kind}", limit="10000", **query)) is None:
+            raise UnavailableError(
+                f"The Ray dashboard does not serve /api/v0/{kind}. If a gateway stands before it, let /api/v0/ through."
+            )
+        return list(reply["data"]["result"]["result"])
+
     def job(self, name: str) -> dict[str, Any] | None:
         job: dict[str, Any] | None = self.get(f"/api/jobs/{name}")
         self._driver_nodes[name] = (job or {}).get("driver_node_id") or ""

@@ -13,7 +13,7 @@ from components.errors import MeshmarkError, UnavailableError
 from components.secrets import resolve_secret
 from components.spec.model import Spec
 from components.spec.ray import RayTarget
-from components.targets.base import Finding, Gang, GangState, GangStatus, LogLine
+from components.targets.base import Finding, Gang, GangState, GangStatus, LogLine, Place
 from components.targets.kubernetes.api import THREADS, proxy_for
 from components.targets.ray.dashboard import FINISHED, Dashboard, RayError
 from components.targets.ray.driver import SECRETS_VARIABLE
@@ -28,12 +28,16 @@ _MONITOR_S = 2.0
 
 class ExistingCluster:
     # Ray takes up to a minute to declare a silent node dead.
+    log_delay_s = 0.0
     settle_s = 60.0
 
     def __init__(self, spec: Spec, section: RayTarget) -> None:
         self._spec, self._section = spec, section
         self._dashboard = Dashboard(self._request)
         self.poll_s = min(15.0, 0.5 + spec.machines.total_hosts / 16)
+
+    def place(self) -> Place:
+        return Place()
 
     def manifests(self, gang: Gang) -> list[dict[str, Any]]:
         return [submission(self._spec, self._section, gang)]
@@ -102,9 +106,8 @@ class ExistingCluster:
         return any(value and self._any_alive(key, value) for key, value in conditions.items())
 
     def _any_alive(self, key: str, value: str) -> bool:
-        query = {"filter_keys": key, "filter_predicates": "=", "filter_values": value, "limit": "10000"}
-        actors = self._dashboard.get("/api/v0/actors", **query)["data"]["result"]["result"]
-        return any(actor["state"] != "DEAD" for actor in actors)
+        query = {"filter_keys": key, "filter_predicates": "=", "filter_values": value}
+        return any(actor["state"] != "DEAD" for actor in self._dashboard.listed("actors", **query))
 
     def _request(self, method: str, path: str, query: Mapping[str, str], body: bytes | None) -> bytes:
         address = self._section.address

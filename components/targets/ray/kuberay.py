@@ -8,7 +8,7 @@ from functools import cached_property
 
 from components.spec.model import Spec
 from components.spec.ray import RayTarget
-from components.targets.base import Finding, Gang, GangState, GangStatus, HostState, HostStatus, LogLine, Trouble
+from components.targets.base import Finding, Gang, GangState, GangStatus, HostState, HostStatus, LogLine, Place, Trouble
 from components.targets.kubernetes import lifecycle
 from components.targets.kubernetes.api import Api, ApiError
 from components.targets.kubernetes.connect import connect
@@ -25,6 +25,7 @@ _OVER = ("Complete", "Failed", "ValidationFailed")
 class KubeRay:
     # Kubernetes notices a silent node after 50 s, and Ray no later.
     settle_s = 60.0
+    log_delay_s = 0.0
 
     def __init__(self, spec: Spec, section: RayTarget) -> None:
         self._spec, self._section, self._namespace = spec, section, section.namespace
@@ -33,6 +34,9 @@ class KubeRay:
         self._heads: dict[str, Object | None] = {}  # By gang: its head's pod, if that ran at the last look.
         self._queued_at: dict[str, float] = {}
         self._seen: dict[str, Sighting] = {}  # By the uid of a pod.
+
+    def place(self) -> Place:
+        return self._api.place()
 
     def manifests(self, gang: Gang) -> list[Object]:
         return [rayjob(self._spec, self._section, gang)]
@@ -93,7 +97,9 @@ class KubeRay:
             except RayError as error:
                 if not error.transient:
                     raise
-                of_head = replace(of_head, state=HostState.ENDED, detail=str(error))
+                # The head is reached through the API server, whose own outage says nothing about it.
+                with self._api.open("GET", PODS.path(self._namespace), None, {"limit": "1"}):
+                    of_head = replace(of_head, state=HostState.ENDED, detail=str(error))
             self._heads[gang.name] = head if report else None
         if report and (report.placed_at or report.is_over):
             return [_explained(host, workers) for host in report.hosts]

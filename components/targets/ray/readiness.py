@@ -24,7 +24,7 @@ def check_ray(dashboard: Dashboard, spec: Spec, section: RayTarget) -> list[Find
         if not isinstance(about, dict) or "ray_version" not in about:
             message = f"{section.address} answers, but is not a Ray dashboard."
             return [Finding(Level.NEVER, "cluster", message, "Set target.address; the usual port is 8265.")]
-        listed = dashboard.get("/api/v0/nodes", limit="10000")["data"]["result"]["result"]
+        listed = dashboard.listed("nodes")
     except MeshmarkError as error:
         return [Finding(Level.NEVER, "cluster", str(error))]
     nodes = [node for node in listed if node["state"] == "ALIVE"]

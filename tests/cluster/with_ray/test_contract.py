@@ -55,7 +55,7 @@ def platform(request, monkeypatch):
     monkeypatch.setenv("OUTSIDE", SECRET)
     secret = "secrets.HIDDEN=env:OUTSIDE"
     if kind == "local":
-        monkeypatch.setattr("tempfile.tempdir", str(fixture("tmp_path")))  # Apart from other tests' gangs.
+        monkeypatch.setenv("TMPDIR", str(fixture("tmp_path")))  # Apart from other tests' gangs.
         made = Platform([secret])
     elif kind == "batch":
         fixture("batch").secrets[f"projects/{PROJECT}/secrets/hidden/versions/latest"] = SECRET

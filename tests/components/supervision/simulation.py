@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from greenlet import getcurrent, greenlet
 
-from components.targets.base import GangState, GangStatus, HostState, HostStatus, LogLine, Trouble
+from components.targets.base import GangState, GangStatus, HostState, HostStatus, LogLine, Place, Trouble
 
 STEPS = 6
 FATES = ("finish", "kill", "preempt", "hang", "error", "oom", "queue", "pending", "readmit", "delete")
@@ -94,6 +94,8 @@ class Cluster:
 
     poll_s = 1.0
     settle_s = 3.0
+    log_delay_s = 0.0
+    place = Place
 
     def __init__(self, scheduler, fates):
         self._scheduler, self._fates = scheduler, fates

@@ -177,6 +177,12 @@ def test_the_host_that_is_least_far_along_is_the_hung_one(hung):
     assert f"host {hung}, last seen in phase input of step 4" in ending.reason
 
 
+def test_a_host_that_left_early_is_named_beside_the_one_that_waits():
+    ending = decide(facts(50, [RUNNING, ended(0, 20)], [training(), view((20, Step(step=3, seconds=1)))]))
+
+    assert "host 1, last seen after step 3, which exited 0" in ending.reason
+
+
 def test_where_the_logs_cannot_tell_every_host_is_a_suspect():
     ending = decide(facts(50, [RUNNING] * 3, [training()] * 3))
 

@@ -12,18 +12,18 @@ from components.store.runs import Run
 from components.supervision.attempts import Attempt, Cause
 from components.supervision.logs import stored_lines
 from components.supervision.supervisor import Supervisor
-from components.targets.base import GangState, GangStatus, HostState, HostStatus, LogLine
+from components.targets.base import GangState, GangStatus, HostState, HostStatus, LogLine, LogUnreadableError, Place
 from tests.components.supervision.simulation import MemoryBlobs
 
 
 class Flood:
     """Host 0 writes a line a second, and reading one takes four. Its first `steps` lines are steps. Host 1 is quiet."""
 
-    poll_s, settle_s = 1.0, 3.0
+    poll_s, settle_s, log_delay_s, place = 1.0, 3.0, 0.0, Place
 
-    def __init__(self, *limits, steps=math.inf, exits=()):
+    def __init__(self, *limits, steps=math.inf, exits=(), dark_at=math.inf):
         self.now, self.stopped_at, self.messages = 1.0, None, []
-        self._steps, self._exits = steps, dict(exits)
+        self._steps, self._exits, self._dark_at = steps, dict(exits), dark_at
         self.run = Run(MemoryBlobs(), "run")
         workload = "workload={kind: command, command: x, parser: json, reporting: host-0}"
         self.run.open(load_spec("hello", [workload, "limits={stall: 1m, total: 1d, restarts: 0}", *limits]))
@@ -54,6 +54,8 @@ class Flood:
         return HostStatus(state=HostState.ENDED, started_at=1, ended_at=at, exit_code=code)
 
     def read_log(self, gang, host, cursor):
+        if self.now > self._dark_at:
+            raise LogUnreadableError("Its node does not answer.")
         number = int(cursor or 0) + 1
         if host or number > min(self.now, self._exits.get(0, [math.inf])[0]):
             return [], cursor
@@ -111,7 +113,28 @@ def test_a_stall_is_found_when_the_reading_gets_there():
     assert 160 < len(flood.stored()) < 180
 
 
-def test_the_last_lines_of_a_host_that_failed_are_read_however_far_off():
-    flood = Flood(steps=900, exits={0: (1000, 1)})
+def test_the_last_lines_of_a_failed_gang_are_read_however_far_off_once_no_host_runs():
+    flood = Flood(steps=900, exits={0: (1000, 1), 1: (1000, 0)})
 
     assert flood.follow(flood.supervisor(0, 1)).reason.endswith("line 1000")
+
+
+def test_the_backlog_of_a_host_that_failed_does_not_keep_its_peer_running():
+    flood = Flood(exits={0: (3000, 1)})
+
+    assert flood.follow(flood.supervisor(0, 1)).blamed == [0]
+    assert flood.stopped_at < 3000 + 300
+
+
+def test_a_program_that_would_train_on_is_read_only_as_far_as_its_goal():
+    flood = Flood("workload.steps=800", "workload.stop_at_steps=true")
+
+    assert flood.follow(flood.supervisor(0, 1)).cause is Cause.FINISHED
+    assert 800 <= len(flood.stored()) < 820
+
+
+def test_a_log_that_falls_behind_and_then_cannot_be_read_is_given_up_on():
+    flood = Flood(dark_at=300)
+
+    assert flood.follow(flood.supervisor(0, 1)).outcome is Outcome.UNAVAILABLE
+    assert flood.stopped_at < 300 + 2 * 60 + 20

@@ -90,6 +90,13 @@ def test_a_gang_that_is_read_more_rarely_than_its_stall_limit_is_not_hung(train,
     assert gang.step.follow().cause is Cause.FINISHED
 
 
+def test_the_delay_of_the_logs_is_no_backlog(train):
+    gang = train(2, "limits.stall=1m", "limits.total=200s", steps=400, step_s=1)
+
+    assert gang.step.follow().cause is Cause.TOTAL_LIMIT
+    assert Attempt(gang.run, 0).gone().unread == []
+
+
 def test_a_gang_that_falls_silent_is_hung(clock, train):
     gang = train(32, steps=10, step_s=10)
 

@@ -111,6 +111,41 @@ def test_a_credential_plugin_that_fails_is_named_and_nothing_is_sent_without_it(
     assert not server.requests
 
 
+def test_a_credential_plugin_that_waits_for_a_login_is_given_up_on(server, monkeypatch):
+    monkeypatch.setattr(connect, "PLUGIN_PATIENCE_S", 0.2)
+    waiting = ["-c", "until [ -e logged-in ]; do sleep 0.05; done"]
+    write_kubeconfig(
+        server, {"exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": "sh", "args": waiting}}
+    )
+    try:
+        with pytest.raises(UnavailableError, match="plugin of context me has not answered"):
+            open_api("target.context=me").get("/version")
+    finally:
+        Path("logged-in").touch()
+
+
+def test_a_cluster_is_the_same_place_at_another_address(server):
+    places = []
+    for url in (server.url, "https://localhost:1"):
+        authority = base64.b64encode(server.certificate).decode()
+        write_kubeconfig(server, {}, trust={"server": url, "certificate-authority-data": authority})
+        places.append(open_api().place())
+    assert (places[0].id == places[1].id, places[0].name == places[1].name) == (True, False)
+
+
+def test_a_proxy_may_lack_its_scheme_but_not_have_another(server):
+    def through(address):
+        return api.Api(
+            lambda: api.Endpoint(url=f"http://{server.address}", origin="", authorization=str, proxy=address)
+        )
+
+    with StandIn() as proxy:
+        proxy.answer = lambda _: Response(200, {"through": "the proxy"})
+        assert through(proxy.address).get("/version") == {"through": "the proxy"}
+        with pytest.raises(UnavailableError, match="not an http:// or https:// address"):
+            through(f"socks5://{proxy.address}").get("/version")
+
+
 def test_a_kubeconfigs_proxy_is_used(server):
     with StandIn() as proxy:
         proxy.answer = lambda _: Response(200, {"through": "the proxy"})
