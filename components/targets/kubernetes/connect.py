@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -82,14 +83,17 @@ def _from_kubeconfig(context: str | None) -> Endpoint:
     from kubernetes import client, config
 
     settings = client.Configuration()
+
+    def load(files: str, name: str) -> list[str]:
+        with _logged_errors() as errors:
+            config.load_kube_config(files, name, settings, persist_config=False)
+        return errors
+
     try:
         documents = _documents(paths)
         if not (name := context or _current(documents)):
             raise config.ConfigException("it has no current context")
-        with _logged_errors() as errors:
-            _in_time(
-                name, lambda: config.load_kube_config(os.pathsep.join(documents), name, settings, persist_config=False)
-            )
+        errors = _in_time(name, partial(load, os.pathsep.join(documents), name))
         proxy = _entry(documents, "cluster", _entry(documents, "context", name)["cluster"]).get("proxy-url") or ""
     except UnavailableError:
         raise
@@ -148,8 +152,11 @@ def _entry(documents: dict[str, Object], kind: str, name: str) -> Object:
 def _logged_errors() -> Iterator[list[str]]:
     """When a credential plugin fails, the loader only tells the root logger, and goes on with no credentials."""
     errors: list[str] = []
+    thread = threading.get_ident()
 
     def keep(record: logging.LogRecord) -> bool:
+        if record.thread != thread:  # An earlier plugin, which was given up on, may end at any time.
+            return True
         errors.append(record.getMessage())
         return False
 
