@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from components.evaluation.lives import Life
+from components.evaluation.lives import Life, gaps
 from components.workloads.base import Expectations
 from trainer.records import Phase
 
@@ -57,11 +57,8 @@ def tells_of_all_steps(lives: Sequence[Life], expected: Expectations, *, finishe
 def is_written_in_bursts(lives: Sequence[Life], parts: Mapping[str, float]) -> bool:
     """Whether the lines came so close together that most of their steps' time finds no room between them."""
     # How many steps a first report stands for is only a guess.
-    claimed = sum(
-        seconds * (step - previous)
-        for life in lives
-        for previous, step, seconds in zip(life.steps, life.steps[1:], life.seconds[1:], strict=False)
-    )
+    reports = (each for life in lives for each in zip(gaps(life.steps), life.seconds[1:], strict=True))
+    claimed = sum(steps * seconds for steps, seconds in reports)
     return claimed > _SHORTEST_JUDGED_S and parts["productive"] + parts["lost_steps"] < claimed / 2
 
 

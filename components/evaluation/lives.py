@@ -24,7 +24,7 @@ def _numbers() -> "array[float]":
     return array("d")
 
 
-def _gaps(steps: Sequence[int]) -> list[int]:
+def gaps(steps: Sequence[int]) -> list[int]:
     return [later - earlier for earlier, later in itertools.pairwise(steps)]
 
 
@@ -55,14 +55,14 @@ class Life:
     @property
     def stride(self) -> int:
         """How many steps lie between two of the last reports."""
-        return min(_gaps(self.steps[-4:]), default=self.other_stride)
+        return min(gaps(self.steps[-4:]), default=self.other_stride)
 
     @property
     def first_step(self) -> int:
         """The first step that the first report stands for."""
         if self.last_number >= 0:  # The trainer reports every step.
             return self.steps[0]
-        stride = statistics.median_high(_gaps(self.steps[:4]) or [self.other_stride])
+        stride = statistics.median_high(gaps(self.steps[:4]) or [self.other_stride])
         return min(self.steps[0], max(1, self.steps[0] - stride + 1))
 
     def add(self, record: Record) -> None:

@@ -4,7 +4,7 @@ import itertools
 import statistics
 from collections.abc import Mapping, Sequence
 
-from components.evaluation.lives import Life, is_same_work, last_process, main_step_time
+from components.evaluation.lives import Life, gaps, is_same_work, last_process, main_step_time
 from components.evaluation.metrics import MIN_MEASURED_STEPS, Hosts, steady, step_time
 from components.evaluation.series import Series
 from components.text import name_hosts, printable
@@ -134,7 +134,7 @@ def impossible_times(series: Series, expected: Expectations, *, held_s: float) -
     if expected.speaks_records:
         return []
     # A report stands for the steps since the one before.
-    counts = [later - earlier for earlier, later in itertools.pairwise([*series.steps[:1], *series.steps])]
+    counts = gaps([*series.steps[:1], *series.steps])
     totals = ([count * each for count, each in zip(counts, row, strict=True)] for row in series.host_seconds)
     claimed_s = max((sum(steady(row, series)) for row in totals), default=0)
     if claimed_s <= _MOST_CLAIMED_SHARE * max(held_s, 0):
@@ -148,9 +148,9 @@ def impossible_times(series: Series, expected: Expectations, *, held_s: float) -
 
 def log_gaps(hosts: Hosts, expected: Expectations, *, finished: bool) -> list[str]:
     """A note, if records were lost between the hosts and the store."""
-    gaps = [
+    gapped = [
         host
         for host, lives in enumerate(hosts)
         if any(life.missing for life in lives) or (finished and expected.speaks_records and not lives[-1].summary)
     ]
-    return [f"Part of the log of {name_hosts(gaps)} was rotated or deleted before it was stored."] if gaps else []
+    return [f"Part of the log of {name_hosts(gapped)} was rotated or deleted before it was stored."] if gapped else []

@@ -47,3 +47,8 @@ class JobSetTarget(KubernetesSection):
 
 
 AnyTarget = LocalTarget | JobTarget | JobSetTarget | RayTarget | BatchTarget
+
+
+def with_pods(target: AnyTarget) -> KubernetesSection | None:
+    """The target, if its hosts are pods."""
+    return target if isinstance(target, KubernetesSection) and not getattr(target, "address", None) else None

@@ -5,7 +5,6 @@ import time
 from components.errors import MeshmarkError
 from components.progress import Announcer
 from components.steps.guard import step_of
-from components.store.blobs import StoreError
 from components.supervision.supervisor import Supervisor
 from components.targets.base import open_target
 
@@ -23,12 +22,7 @@ def launch(run_parameter: str) -> list[str]:
                 print(f"Removed {name}, which an earlier run left past its deadline.")
         except MeshmarkError as error:
             print(f"Could not look for expired workloads: {error}")
-        supervisor = Supervisor(run, target=target)
-        try:
-            supervisor.launch()
-        except StoreError:
-            supervisor.abandon()
-            raise
+        Supervisor(run, target=target).launch()
         return loop_items(hosts, run_parameter)
 
 

@@ -69,9 +69,13 @@ class Supervisor:
 
     def launch(self) -> None:
         """Starts the first attempt, or adopts it."""
-        current = self._current = self._begin(0)
-        if not (current.start.called_off or current.attempt.has("created")):
-            self._create(current)
+        try:
+            current = self._current = self._begin(0)
+            if not (current.start.called_off or current.attempt.has("created")):
+                self._create(current)
+        except StoreError:
+            self.abandon()
+            raise
 
     def follow(self, on_wait: Callable[[int, Wait], None] = lambda *_: None, *, impatient: bool = False) -> End:
         """Reconciles until the gang has ended for good and is gone."""

@@ -10,8 +10,8 @@ from contextlib import contextmanager, suppress
 from components.errors import BadInputError
 from components.outcome import Outcome
 from components.progress import read_progress
-from components.spec.kubernetes import KubernetesSection
 from components.spec.model import Spec
+from components.spec.target import with_pods
 from components.store.blobs import StoreError, open_blobs
 from components.store.owner import Owner
 from components.store.result import Result
@@ -70,8 +70,7 @@ def execute(
 
 def _on_this_cluster(spec: Spec) -> Spec:
     """Steps, `cancel` and `gc` start later, when kubectl may have been switched to another context."""
-    target = spec.target
-    if not isinstance(target, KubernetesSection) or target.cluster or target.context or getattr(target, "address", ""):
+    if (target := with_pods(spec.target)) is None or target.cluster or target.context:
         return spec
     from components.targets.kubernetes.connect import current_context
 

@@ -123,6 +123,12 @@ def resume(engine: Engine, found: Sequence[Schedule]) -> Iterator[Schedule]:
         yield enabled or _replace(engine, name, old, partial(engine.set_paused, one, False))
 
 
+def delete(engine: Engine, found: Sequence[Schedule]) -> Iterator[Schedule]:
+    for each in found:
+        engine.delete_schedule(each)
+        yield each
+
+
 def find(engine: Engine, name: str) -> list[Schedule]:
     """The schedule of this benchmark, and those of its sweep's points."""
     every = engine.schedules()

@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 from components.errors import BadInputError, MeshmarkError
 from components.google.access import client_arguments, credentials_for
 from components.google.calls import ONE_TRY, ConflictError, DeniedError, NotFoundError, Service
-from components.spec.kubernetes import KubernetesSection
 from components.spec.model import Spec
+from components.spec.target import with_pods
 from components.steps.portable import secret_references
 from pipelines.compile import artifact_root
 from pipelines.engines.base import SCHEDULE_PREFIX, Job, Phase, Request, Schedule, State, short_name, slug
@@ -40,7 +40,7 @@ class Vertex:
         problems = [] if spec.cloud.project else [_NO_PROJECT]
         if not (artifact_root(spec) or "").startswith("gs://"):
             problems.append("Vertex keeps artifacts in Cloud Storage. Set results or engine.root to gs://BUCKET/PATH.")
-        if isinstance(target, KubernetesSection) and not (target.cluster or getattr(target, "address", None)):
+        if (section := with_pods(target)) and not section.cluster:
             problems.append("Steps on Vertex run outside any cluster. Set target.cluster to a GKE cluster's name.")
         # A host's pod finds a Secret in its own namespace by itself.
         for key, reference in secret_references(spec).items():

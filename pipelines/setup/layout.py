@@ -12,6 +12,7 @@ from components.images.step import needs_image
 from components.spec.kubernetes import KubernetesSection
 from components.spec.load import load_spec
 from components.spec.model import Spec
+from components.spec.target import with_pods
 from components.steps.portable import tied_to_this_machine
 from components.store.blobs import is_remote
 from components.targets.kubernetes.gke import ClusterId, cluster_id
@@ -67,9 +68,7 @@ class Layout:
 
     @property
     def section(self) -> KubernetesSection | None:
-        """The target, if its hosts are pods."""
-        target = self.spec.target
-        return target if isinstance(target, KubernetesSection) and not getattr(target, "address", None) else None
+        return with_pods(self.spec.target)
 
     @property
     def cluster(self) -> ClusterId | None:

@@ -51,15 +51,7 @@ class Endpoint:
                 options |= {"ssl_context": self._tls(), "server_hostname": self.server_name}
             except OSError as error:
                 raise UnavailableError(f"The certificates of {self.origin} cannot be used: {error}.") from None
-        if not self.proxy:
-            return urllib3.PoolManager(**options)
-        try:
-            return urllib3.ProxyManager(self.proxy if "://" in self.proxy else f"http://{self.proxy}", **options)
-        except (urllib3.exceptions.HTTPError, ValueError):  # Its message would quote any login.
-            raise UnavailableError(
-                f"The proxy for {self.url} is not an http:// or https:// address. "
-                "Change HTTPS_PROXY, or list the cluster in NO_PROXY."
-            ) from None
+        return pool_for(self.url, self.proxy, **options)
 
     def _tls(self) -> ssl.SSLContext:
         context = ssl.create_default_context(cadata=self.authority)
@@ -79,6 +71,18 @@ def proxy_for(url: str) -> str | None:
     if address.hostname in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(address.netloc):
         return None
     return urllib.request.getproxies().get(address.scheme)
+
+
+def pool_for(url: str, proxy: str | None, **options: Any) -> urllib3.PoolManager:
+    if not proxy:
+        return urllib3.PoolManager(**options)
+    try:
+        return urllib3.ProxyManager(proxy if "://" in proxy else f"http://{proxy}", **options)
+    except (urllib3.exceptions.HTTPError, ValueError):  # Its message would quote any login.
+        raise UnavailableError(
+            f"The proxy for {url} is not an http:// or https:// address. "
+            f"Change {urlsplit(url).scheme.upper()}_PROXY, or list the cluster in NO_PROXY."
+        ) from None
 
 
 class ApiError(UnavailableError):

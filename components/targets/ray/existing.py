@@ -14,7 +14,7 @@ from components.secrets import resolve_secret
 from components.spec.model import Spec
 from components.spec.ray import RayTarget
 from components.targets.base import Finding, Gang, GangState, GangStatus, LogLine, Place
-from components.targets.kubernetes.api import THREADS, proxy_for
+from components.targets.kubernetes.api import THREADS, pool_for, proxy_for
 from components.targets.ray.dashboard import FINISHED, Dashboard, RayError
 from components.targets.ray.driver import SECRETS_VARIABLE
 from components.targets.ray.readiness import check_ray, in_words
@@ -28,8 +28,8 @@ _MONITOR_S = 2.0
 
 class ExistingCluster:
     # Ray takes up to a minute to declare a silent node dead.
-    log_delay_s = 0.0
     settle_s = 60.0
+    log_delay_s = 0.0
 
     def __init__(self, spec: Spec, section: RayTarget) -> None:
         self._spec, self._section = spec, section
@@ -139,6 +139,5 @@ class ExistingCluster:
                     f"The secret {self._section.token} is not a token: it must be one line of ASCII."
                 )
             headers["Authorization"] = f"Bearer {token}"
-        if proxy := proxy_for(self._section.address or ""):
-            return urllib3.ProxyManager(proxy, headers=headers, maxsize=THREADS)
-        return urllib3.PoolManager(headers=headers, maxsize=THREADS)
+        address = self._section.address or ""
+        return pool_for(address, proxy_for(address), headers=headers, maxsize=THREADS)

@@ -103,13 +103,11 @@ def _add_change(verb: str, summary: str) -> None:
         dry_run: DryRunOption = False,
         as_json: JsonOption = False,
     ) -> None:
-        from pipelines.engines.scheduling import find, pause, resume
+        from pipelines.engines.scheduling import delete, find, pause, resume
 
         connected, rows = _connected(engine, overrides, endpoint), []
-        found = find(connected, name)
-        for each in found if dry_run or verb == "delete" else (pause if verb == "pause" else resume)(connected, found):
-            if not dry_run and verb == "delete":
-                connected.delete_schedule(each)
+        found, act = find(connected, name), {"pause": pause, "resume": resume, "delete": delete}[verb]
+        for each in found if dry_run else act(connected, found):
             rows.append(_row(each) | {"action": f"{verb}d"})
             if not as_json:
                 print(f"Would {verb} {each.name} ({each.id})" if dry_run else f"{verb.capitalize()}d {each.name}")
