@@ -1,23 +1,40 @@
-"""Asking Argo, on which in-cluster KFP runs, what KFP does not tell an exit task."""
+"""Asking the cluster, and Argo on which in-cluster KFP runs, what KFP does not tell a step.
+
+KFP's own roles let a step read its pod and its workflow. Anywhere else, the answer is no.
+"""
 
 import os
+from contextlib import suppress
 
 from components.errors import MeshmarkError
 from components.spec.kubernetes import KubernetesSection
 from components.spec.model import Spec
 from components.targets.kubernetes import connect
-from components.targets.kubernetes.objects import PODS, Resource, dig, labels_of
+from components.targets.kubernetes.objects import PODS, Object, Resource, condition, dig, labels_of
 
 _WORKFLOWS = Resource("argoproj.io/v1alpha1", "workflows")
 
 
 def was_terminated() -> bool:
-    """KFP terminates a run by setting its workflow's deadline to 0. Its own roles let a step read that."""
-    try:
-        name, namespace = os.environ["KFP_POD_NAME"], (connect.SERVICE_ACCOUNT_FILES / "namespace").read_text().strip()
-        api = connect.connect(Spec(), KubernetesSection())
-        pod = api.get(PODS.path(namespace, name))
-        workflow = pod and api.get(_WORKFLOWS.path(namespace, labels_of(pod)["workflows.argoproj.io/workflow"]))
-    except (KeyError, OSError, MeshmarkError):
-        return False
+    """KFP terminates a run by setting its workflow's deadline to 0."""
+    pod = _own_pod()
+    workflow = pod and _beside_step(_WORKFLOWS, labels_of(pod).get("workflows.argoproj.io/workflow"))
     return bool(workflow and dig(workflow, "spec", "activeDeadlineSeconds") == 0)
+
+
+def was_evicted() -> bool:
+    """Kubernetes marks a pod that it drains, preempts or loses with its node, and none that Argo ends."""
+    pod = _own_pod()
+    return bool(pod and condition(pod, "DisruptionTarget"))
+
+
+def _own_pod() -> Object | None:
+    return _beside_step(PODS, os.environ.get("KFP_POD_NAME"))
+
+
+def _beside_step(resource: Resource, name: str | None) -> Object | None:
+    if name:
+        with suppress(OSError, MeshmarkError):
+            namespace = (connect.SERVICE_ACCOUNT_FILES / "namespace").read_text().strip()
+            return connect.connect(Spec(), KubernetesSection()).get(resource.path(namespace, name))
+    return None

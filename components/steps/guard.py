@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from types import FrameType
 
 from components.concealment import Concealer
-from components.errors import CancelledError, MeshmarkError
+from components.errors import CancelledError, MeshmarkError, UnavailableError
 from components.outcome import Outcome
 from components.steps.parameters import decode
 from components.store.blobs import StoreError
@@ -41,17 +41,25 @@ def step_of(run_parameter: str, name: str) -> Iterator[Run]:
         try:
             yield run
         except _Terminated:
-            # Vertex may skip the exit task of a cancelled run, so this could be the only chance to free the hosts.
-            from components.supervision.closing import close_run
-
-            reason = f"The {name} step was terminated: the pipeline was cancelled, or its machine was taken away."
-            raise CancelledError(close_run(run, Outcome.CANCELLED, reason).reason) from None
+            raise _after_termination(run, name) from None
         except Exception as error:
             with suppress(StoreError):
                 _record(run, name, error)
             raise
         finally:
             signal.signal(signal.SIGTERM, previous)
+
+
+def _after_termination(run: Run, step: str) -> MeshmarkError:
+    from components.steps.argo import was_evicted
+
+    if was_evicted():
+        return UnavailableError(f"The {step} step's pod was evicted. A retry or the exit task takes the run over.")
+    # Vertex may skip the exit task of a cancelled run, so this could be the only chance to free the hosts.
+    from components.supervision.closing import close_run
+
+    reason = f"The {step} step was terminated: the pipeline was cancelled, or its machine was taken away."
+    return CancelledError(close_run(run, Outcome.CANCELLED, reason).reason)
 
 
 def _record(run: Run, step: str, error: Exception) -> None:
