@@ -12,7 +12,7 @@ from components.spec.load import read_text, site_results
 from components.spec.model import Spec
 from components.steps.guard import plain_errors
 from components.steps.parameters import decode, encode, spec_from_parameters
-from components.steps.surroundings import check_version, steps_run_apart
+from components.steps.surroundings import steps_run_apart, version_mismatch
 from components.store.blobs import open_blobs
 from components.store.result import Stored
 from components.store.runs import Run
@@ -28,21 +28,28 @@ class Claim(Stored):
 def plan(spec: str, overrides: str, site: str, run_id: str, engine_run_id: str) -> str:
     """Returns the run's folder, through which later steps find everything else."""
     with plain_errors():
+        mismatch = version_mismatch()
         try:
             resolved = _accepted(spec, overrides, site)
         except BadInputError as error:
-            _tell_submitter(decode(spec), decode(run_id), str(error))
-            raise
+            reason = mismatch or str(error)
+            _tell_submitter(decode(spec), decode(run_id), reason)
+            raise BadInputError(reason) from None
         run = Run(open_blobs(resolved.results), decode(run_id) or engine_run_id)
-        run.open(resolved)
+        if (submitted := _submitted(decode(spec), run.id)) and submitted.uri() == run.uri():
+            run.adopt(resolved)  # Opening it would bring back one that its submitter has just withdrawn.
+        else:
+            run.open(resolved)
         if run.settle("claim.json", Claim(engine_run_id=engine_run_id)).engine_run_id != engine_run_id:
             raise BadInputError(f"The run id {run.id} was used before. Leave run_id empty, or give a new one.")
+        if mismatch:  # Only an open run gets a result and an alert, and nobody watches a schedule's steps.
+            run.halt(Outcome.UNAVAILABLE, mismatch)
+            raise BadInputError(mismatch)
         Announcer(run).say("plan", f"Run {run.id} of {resolved.name} is in {run.uri()}")
         return encode(run.uri())
 
 
 def _accepted(spec: str, overrides: str, site: str) -> Spec:
-    check_version()
     resolved = spec_from_parameters(spec, overrides, site)
     refuse_marks(resolved.model_dump(mode="json", exclude_none=True))
     if not steps_run_apart():

@@ -3,7 +3,6 @@
 import json
 import os
 
-from components.errors import BadInputError
 from components.spec.model import Spec
 from components.steps.guard import plain_errors
 from components.steps.parameters import decode, encode
@@ -43,12 +42,13 @@ def load_variables() -> None:
         os.environ.update({name: resolve_secret(reference, spec) for name, reference in given["secrets"].items()})
 
 
-def check_version() -> None:
-    if (compiled := os.environ.get(_VERSION, __version__)) != __version__:
-        raise BadInputError(
-            f"The pipeline was compiled by meshmark {compiled}, but its steps image holds meshmark {__version__}. "
-            "Run `meshmark site engine.steps_image=$(meshmark build --steps)`, then compile or schedule again."
-        )
+def version_mismatch() -> str | None:
+    if (compiled := os.environ.get(_VERSION, __version__)) == __version__:
+        return None
+    return (
+        f"The pipeline was compiled by meshmark {compiled}, but its steps image holds meshmark {__version__}. "
+        "Run `meshmark site engine.steps_image=$(meshmark build --steps)`, then compile or schedule again."
+    )
 
 
 def steps_run_apart() -> bool:

@@ -105,13 +105,18 @@ class Run:
     def open(self, spec: Spec, owner: Owner | None = None) -> None:
         """Creates the run's folder, or adopts one that holds the same spec."""
         data = spec.model_dump_json(indent=1, exclude_none=True).encode()
-        # The stored one may come from an earlier release, with fewer keys, so the two are compared as specs.
-        if not self.blobs.create(self.name("spec.json"), data) and self.spec.model_dump() != spec.model_dump():
-            raise BadInputError(f"The run id {self.id} is taken by another run in {self.blobs.uri()}. Use a new one.")
+        if not self.blobs.create(self.name("spec.json"), data):
+            self.adopt(spec)
         self.spec = spec  # So that the gang can be found even if the store fails later.
         if not self.exists():
             self.blobs.write(f"open/{self.id}", b"")
             self.create("run.json", Opening(at=time.time(), owner=owner))
+
+    def adopt(self, spec: Spec) -> None:
+        """Fails unless the run's folder holds this spec. It creates nothing."""
+        # The stored one may come from an earlier release, with fewer keys, so the two are compared as specs.
+        if self.spec.model_dump() != spec.model_dump():
+            raise BadInputError(f"The run id {self.id} is taken by another run in {self.blobs.uri()}. Use a new one.")
 
     def mark_closed(self) -> None:
         self.blobs.remove(f"open/{self.id}")

@@ -1,11 +1,9 @@
 """Running a spec through the pipeline, and seeing it to a stored result whatever happens."""
 
 import os
-import signal
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 from components.errors import BadInputError
 from components.outcome import Outcome
@@ -18,10 +16,9 @@ from components.store.result import Result
 from components.store.runs import ALERT_PROBLEM, Run
 from components.text import near_match
 from pipelines.cli.completion import engines
+from pipelines.cli.signals import interruptible, noting_signals
 from pipelines.engines.local import LocalPipeline
 from pipelines.engines.local_process import EngineProcess
-
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def new_run_id() -> str:
@@ -47,7 +44,7 @@ def execute(
     if checked_engine(engine) != "local":
         return _execute_remotely(spec, engine, run_id or new_run_id(), verbose)
     run = Run(open_blobs(spec.results), run_id or new_run_id())
-    with _noting_signals() as received:
+    with noting_signals() as received:
         if run.exists():
             raise BadInputError(f"The run id {run.id} was used before. Leave --run-id out, or give a new one.")
         run.open(_on_this_cluster(spec), Owner.this_process())
@@ -83,8 +80,9 @@ def _execute_remotely(spec: Spec, engine_name: str, run_id: str, verbose: bool) 
     from pipelines.engines.remote import submit
     from pipelines.engines.stopping import stop_run
 
-    run, engine, submission = submit(spec, engine_name, run_id)
-    with _noting_signals() as received:
+    with noting_signals() as received:
+        with interruptible("submitting the run"):
+            run, engine, submission = submit(spec, engine_name, run_id)
         print(f"Run {run.id} is on {engine.title}: {submission.link}", file=sys.stderr, flush=True)
         with open_display(run, plain=verbose) as display:
             ending = Follower(run, engine, submission).follow(display.show, lambda: received)
@@ -102,17 +100,3 @@ def _stored_result(run: Run, *, even_if_open: bool) -> Result | None:
             print(problem.decode(), file=sys.stderr)
         return run.result() if even_if_open or run.is_closed() else None
     return None
-
-
-@contextmanager
-def _noting_signals() -> Iterator[list[signal.Signals]]:
-    """Signals are noted and never raised, so that a second Ctrl-C cannot cut the clean-up short."""
-    received: list[signal.Signals] = []
-    # Under nohup a hang-up is ignored, and should stay so.
-    numbers = [n for n in _STOP_SIGNALS if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN]
-    previous = {n: signal.signal(n, lambda number, _: received.append(signal.Signals(number))) for n in numbers}
-    try:
-        yield received
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)

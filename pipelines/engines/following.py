@@ -20,6 +20,8 @@ POLL_S = 1.0
 ASK_ENGINE_EVERY_S = 5.0
 # How long the store may be unreadable, or the engine silent while the run shows no progress.
 PATIENCE_S = 600.0
+# A gateway that is being redeployed also answers 404, so that must last this long, while the run shows no progress.
+DELETED_AFTER_S = 60.0
 
 Ending = tuple[Outcome, str]
 
@@ -28,6 +30,7 @@ class Follower:
     def __init__(self, run: Run, engine: Engine, submission: Submission) -> None:
         self._run, self._engine, self._submission = run, engine, submission
         self._began = self._store_read_at = self._heard_at = self._moved_at = time.monotonic()
+        self._missing_since: float | None = None
         self._asked_at = float("-inf")
         self._state = State(Phase.ACTIVE, "submitted")
         self._progress: Progress | None = None
@@ -60,9 +63,11 @@ class Follower:
             return
         try:
             self._state = self._engine.state(self._submission.id)
-            self._heard_at, self._engine_problem = time.monotonic(), None
+            self._heard_at, self._engine_problem, self._missing_since = time.monotonic(), None, None
         except NotFoundError:
-            self._state = State(Phase.CANCELLED, "deleted")
+            self._missing_since = self._missing_since or time.monotonic()
+            if time.monotonic() - max(self._missing_since, self._moved_at) > DELETED_AFTER_S:
+                self._state = State(Phase.CANCELLED, "deleted")
         except MeshmarkError as error:  # A port-forward drops, or a token expires, and the run goes on regardless.
             if self._engine_problem is None:
                 print(f"{error} Following through the results store.", file=sys.stderr, flush=True)

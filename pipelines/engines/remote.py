@@ -76,12 +76,12 @@ def submit(spec: Spec, engine_name: str, run_id: str) -> tuple[Run, Engine, Subm
         if image:
             run.create("image.json", image)
         engine_id = engine.submit(job, run.id)
+        submission = Submission(engine=engine_name, id=engine_id, link=engine.link(engine_id))
+        with suppress(StoreError):  # The pipeline is under way, and the user must hear of that above all.
+            run.create(_SUBMISSION, submission)
     except (MeshmarkError, KeyboardInterrupt):
         _withdraw(run)
         raise
-    submission = Submission(engine=engine_name, id=engine_id, link=engine.link(engine_id))
-    with suppress(StoreError):  # The pipeline is under way, and the user must hear of that above all.
-        run.create(_SUBMISSION, submission)
     return run, engine, submission
 
 

@@ -10,6 +10,8 @@ from components.alerts.notify import notify
 from components.errors import BadInputError
 from components.history.verdict import judge
 from components.spec.load import load_spec
+from components.steps.finish import clean_up
+from components.steps.plan import plan
 from tests.history.runs import AWKWARD, SPEC, Bench
 
 SECRET = "T000-B000-hunter2"
@@ -44,6 +46,20 @@ def webhook(monkeypatch):
 def run(bench, seconds, *overrides, **fields):
     result, spec = bench.measured(seconds, "alerts.webhook=env:HOOK", *overrides, **fields)
     return notify(bench.store(judge(result, spec, bench.blobs), spec), spec, bench.blobs)
+
+
+def test_a_scheduled_run_whose_steps_image_is_of_another_version_is_announced(webhook, monkeypatch):
+    monkeypatch.setenv("MESHMARK_PIPELINE_VERSION", "99.0")
+
+    for night in ("engine-1", "engine-2"):
+        parameters = ("hello", "alerts.webhook=env:HOOK", "", "", night)
+        with pytest.raises(SystemExit, match="2"):
+            plan(*parameters)
+        clean_up(*parameters, "FAILED", "report.html")
+
+    (message,) = map(json.dumps, webhook.messages)
+    assert "hello: unavailable" in message
+    assert "compiled by meshmark 99.0" in message
 
 
 def test_only_a_changed_outcome_or_a_new_baseline_is_announced(webhook):

@@ -85,9 +85,11 @@ def _preview(spec: "Spec", engine: str, run_id: str, as_json: bool) -> None:
 
 
 def _detach(spec: "Spec", engine: str, run_id: str, as_json: bool) -> None:
+    from pipelines.cli.signals import interruptible
     from pipelines.engines.remote import submit
 
-    started, opened, submission = submit(spec, engine, run_id)
+    with interruptible("submitting the run"):
+        started, opened, submission = submit(spec, engine, run_id)
     if as_json:
         about = {"engine": engine, "engine_id": submission.id, "link": submission.link}
         print_json({"name": spec.name, "run_id": started.id, "results": spec.results, **about})

@@ -70,6 +70,15 @@ def test_an_unresolved_placeholder_is_refused_before_anything_is_created(capsys)
     assert not Path(".meshmark").exists()
 
 
+def test_another_version_is_named_as_the_cause_of_a_spec_that_this_one_cannot_read(monkeypatch, capsys):
+    monkeypatch.setenv("MESHMARK_PIPELINE_VERSION", "99.0")
+
+    with pytest.raises(SystemExit, match="2"):
+        plan("hello", "key_of_a_later_version=1", "", "", "engine-1")
+
+    assert "compiled by meshmark 99.0" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(("state", "outcome"), [("COMPLETE", Outcome.UNAVAILABLE), ("CANCELLED", Outcome.CANCELLED)])
 def test_clean_up_trusts_the_store_and_stops_a_late_launch(state, outcome):
     parameter = plan("hello", COUNTING, "", "", "engine-1")
