@@ -30,6 +30,17 @@ def test_a_program_gets_none_of_the_clusters_keys_unless_the_spec_gives_them(mon
     assert b"s3cret" not in log
 
 
+def test_a_proxy_that_cannot_be_used_is_named_without_its_login(monkeypatch):
+    monkeypatch.setenv("http_proxy", "socks5://me:s3cret@127.0.0.1:9")
+    monkeypatch.setenv("no_proxy", "")
+    reopen, gang = gang_of("hello", "target.kind=ray", "target.address=http://127.0.0.2:9")
+
+    with pytest.raises(MeshmarkError, match="Change HTTP_PROXY") as refusal:
+        reopen().start(gang)
+
+    assert "s3cret" not in str(refusal.value)
+
+
 @pytest.mark.parametrize(("token", "words"), [("s3cret", "refuses the token"), ("s3cret\nmore", "one line of ASCII")])
 def test_the_token_is_in_no_manifest_finding_or_error(monkeypatch, token, words):
     monkeypatch.setenv("TOKEN", token)
