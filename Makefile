@@ -21,7 +21,7 @@ test-cluster: $(READY)
 
 # Installing from a wheel and from git, and whether the images' pins resolve. Both need a package index.
 test-packaging: $(READY)
-	$(BIN)/pytest -n 2 -m optin tests/test_installing.py tests/images
+	$(BIN)/pytest -n 2 -rfEs -m optin tests/test_installing.py tests/images
 
 # Every command in the manual that needs no cluster or cloud.
 test-docs: $(READY)

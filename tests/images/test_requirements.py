@@ -89,12 +89,28 @@ def uv(*words, stdin=None):
     return done.stdout
 
 
-def resolved(requirements, python):
+def resolved(requirements, python, *options):
     platform = ["--python-platform=x86_64-manylinux_2_36", f"--python-version={python}"]
     # KFP's REST client is published as source alone, and is pure Python.
     wheels = ["--only-binary=:all:", "--no-binary=kfp-server-api"]
-    pins = uv("pip", "compile", "-", *platform, *wheels, "--no-header", "--no-annotate", stdin="\n".join(requirements))
-    return versions(pins.splitlines(), python)
+    words = ["pip", "compile", "-", *platform, *wheels, *options, "--no-header", "--no-annotate"]
+    return versions(uv(*words, stdin="\n".join(requirements)).splitlines(), python)
+
+
+def without_libtpu():
+    Path("excluded.txt").write_text("libtpu\n")
+    return "--excludes=excluded.txt"
+
+
+@pytest.fixture(scope="module")
+def _libtpu():
+    """A mirror may deny a package by policy, which says nothing about its pin. Any other error is a failure."""
+    try:
+        resolved(["libtpu"], "3.13")
+    except AssertionError as error:
+        if "403 Forbidden" not in str(error):
+            raise
+        pytest.skip("The package index denies libtpu (403), so its pins are not checked.")
 
 
 @pytest.mark.optin
@@ -102,7 +118,16 @@ def resolved(requirements, python):
 @pytest.mark.parametrize(("platform", "extra"), [("cpu", ""), ("cuda", "[cuda12]"), ("tpu", "[tpu]")])
 def test_a_trainers_pins_resolve_to_wheels_for_linux_x86_64_and_lack_nothing(platform, extra, python):
     for pins in (lines(f"trainer-{platform}"), lines(f"trainer-{platform}") + lines("ray")):
-        assert resolved([*pins, f"jax{extra}"], python) == versions(pins, python)
+        others = {name: version for name, version in versions(pins, python).items() if name != "libtpu"}
+        assert resolved([*pins, f"jax{extra}"], python, without_libtpu()) == others
+
+
+@pytest.mark.optin
+@pytest.mark.usefixtures("_libtpu")
+@pytest.mark.parametrize("python", ["3.11", "3.13"])
+def test_libtpu_resolves_beside_the_other_pins(python):
+    for pins in (lines("trainer-tpu"), lines("trainer-tpu") + lines("ray")):
+        assert resolved([*pins, "jax[tpu]"], python) == versions(pins, python)
 
 
 @pytest.mark.optin
@@ -112,7 +137,9 @@ def test_the_steps_pins_resolve_for_the_default_base():
 
 @pytest.mark.optin
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_an_older_jax_resolves_beside_the_other_pins(platform):
+def test_an_older_jax_resolves_beside_the_other_pins(platform, request):
+    if platform == "tpu":
+        request.getfixturevalue("_libtpu")
     requirements = pip_arguments(lines(f"trainer-{platform}"), platform, "0.10.2", "", None)
 
     assert resolved(requirements, "3.13")["jaxlib"] == "==0.10.2"
