@@ -1,6 +1,8 @@
-"""Retries with back-off, for calls to stores and APIs."""
+"""Retries with back-off, and time limits, for calls to stores and APIs."""
 
+import threading
 from collections.abc import Callable
+from concurrent.futures import Future, wait
 from typing import TypeVar
 
 import tenacity
@@ -19,3 +21,17 @@ def with_retries(call: Callable[[], T], *, transient: Callable[[BaseException], 
         stop=tenacity.stop_after_delay(patience_s or PATIENCE_S),
         reraise=True,
     )(call)
+
+
+def within(seconds: float, call: Callable[[], T], *, otherwise: Callable[[], T]) -> T:
+    """For a call that cannot be given a time limit. A late one is left to end in its thread."""
+    done: Future[T] = Future()
+
+    def work() -> None:
+        try:
+            done.set_result(call())
+        except Exception as error:
+            done.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    return done.result() if wait([done], seconds).done else otherwise()

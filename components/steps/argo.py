@@ -7,12 +7,15 @@ import os
 from contextlib import suppress
 
 from components.errors import MeshmarkError
+from components.retry import within
 from components.spec.kubernetes import KubernetesSection
 from components.spec.model import Spec
 from components.targets.kubernetes import connect
 from components.targets.kubernetes.objects import PODS, Object, Resource, condition, dig, labels_of
 
 _WORKFLOWS = Resource("argoproj.io/v1alpha1", "workflows")
+# A terminated step needs the rest of its 30 s of grace to stop the hosts.
+EVICTION_PATIENCE_S = 3.0
 
 
 def was_terminated() -> bool:
@@ -24,7 +27,7 @@ def was_terminated() -> bool:
 
 def was_evicted() -> bool:
     """Kubernetes marks a pod that it drains, preempts or loses with its node, and none that Argo ends."""
-    pod = _own_pod()
+    pod = within(EVICTION_PATIENCE_S, _own_pod, otherwise=lambda: None)
     return bool(pod and condition(pod, "DisruptionTarget"))
 
 

@@ -54,7 +54,7 @@ def _after_termination(run: Run, step: str) -> MeshmarkError:
     from components.steps.argo import was_evicted
 
     if was_evicted():
-        return UnavailableError(f"The {step} step's pod was evicted. A retry or the exit task takes the run over.")
+        return UnavailableError(f"The {step} step's pod was evicted. The other steps take the run over.")
     # Vertex may skip the exit task of a cancelled run, so this could be the only chance to free the hosts.
     from components.supervision.closing import close_run
 

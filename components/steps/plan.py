@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Callable
 from contextlib import suppress
 
-from components.errors import BadInputError, MeshmarkError, UnavailableError
+from components.errors import BadInputError, CancelledError, MeshmarkError, UnavailableError
 from components.outcome import Outcome
 from components.progress import Announcer
 from components.spec.load import read_text, site_results
@@ -28,7 +28,8 @@ class Claim(Stored):
 def plan(spec: str, overrides: str, site: str, run_id: str, engine_run_id: str) -> str:
     """Returns the run's folder, through which later steps find everything else."""
     with plain_errors():
-        mismatch = version_mismatch()
+        mismatch, submitted = version_mismatch(), _submitted(decode(spec), decode(run_id))
+        opened_at = submitted.uri() if submitted and submitted.exists() else None
         try:
             resolved = _accepted(spec, overrides, site)
         except BadInputError as error:
@@ -36,12 +37,15 @@ def plan(spec: str, overrides: str, site: str, run_id: str, engine_run_id: str) 
             _tell_submitter(decode(spec), decode(run_id), reason)
             raise BadInputError(reason) from None
         run = Run(open_blobs(resolved.results), decode(run_id) or engine_run_id)
-        if (submitted := _submitted(decode(spec), run.id)) and submitted.uri() == run.uri():
+        if run.uri() == opened_at:
             run.adopt(resolved)  # Opening it would bring back one that its submitter has just withdrawn.
         else:
             run.open(resolved)
         if run.settle("claim.json", Claim(engine_run_id=engine_run_id)).engine_run_id != engine_run_id:
             raise BadInputError(f"The run id {run.id} was used before. Leave run_id empty, or give a new one.")
+        if not run.exists():
+            run.blobs.remove(run.name("claim.json"))
+            raise CancelledError(f"Run {run.id} was withdrawn by the command that submitted it.")
         if mismatch:  # Only an open run gets a result and an alert, and nobody watches a schedule's steps.
             run.halt(Outcome.UNAVAILABLE, mismatch)
             raise BadInputError(mismatch)

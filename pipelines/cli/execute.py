@@ -81,7 +81,7 @@ def _execute_remotely(spec: Spec, engine_name: str, run_id: str, verbose: bool) 
     from pipelines.engines.stopping import stop_run
 
     with noting_signals() as received:
-        with interruptible("submitting the run"):
+        with interruptible("submitting the run", received):
             run, engine, submission = submit(spec, engine_name, run_id)
         print(f"Run {run.id} is on {engine.title}: {submission.link}", file=sys.stderr, flush=True)
         with open_display(run, plain=verbose) as display:

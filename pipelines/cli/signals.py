@@ -18,9 +18,11 @@ def noting_signals() -> Iterator[list[signal.Signals]]:
 
 
 @contextmanager
-def interruptible(doing: str) -> Iterator[None]:
-    """For calls that block. The first signal unwinds them as Ctrl-C does, which no retry on the way swallows."""
-    received: list[signal.Signals] = []
+def interruptible(doing: str, received: list[signal.Signals]) -> Iterator[None]:
+    """For calls that block. The first signal unwinds them as Ctrl-C does, which no retry on the way swallows.
+
+    A finalizer does swallow it, so it is also noted in `received`.
+    """
 
     def interrupt(number: signal.Signals) -> None:
         received.append(number)

@@ -71,7 +71,7 @@ class Follower:
         except MeshmarkError as error:  # A port-forward drops, or a token expires, and the run goes on regardless.
             if self._engine_problem is None:
                 print(f"{error} Following through the results store.", file=sys.stderr, flush=True)
-            self._engine_problem = error
+            self._engine_problem, self._missing_since = error, None
         self._asked_at = time.monotonic()
 
     def _ending(self) -> Ending | None:

@@ -71,7 +71,12 @@ def submit(spec: Spec, engine_name: str, run_id: str) -> tuple[Run, Engine, Subm
         print(f"Uploading {source}", file=sys.stderr, flush=True)
     spec = portable.with_store_access(prepare_source(spec, run.blobs))
     image, job = build_here(spec) if builds_here(spec) else None, _job(spec, run.id)
-    run.open(spec)
+    engine_id = None
+    try:
+        run.open(spec)
+    except KeyboardInterrupt:  # After an error, the folder may be another run's.
+        _withdraw(run, engine, engine_id)
+        raise
     try:
         if image:
             run.create("image.json", image)
@@ -80,7 +85,7 @@ def submit(spec: Spec, engine_name: str, run_id: str) -> tuple[Run, Engine, Subm
         with suppress(StoreError):  # The pipeline is under way, and the user must hear of that above all.
             run.create(_SUBMISSION, submission)
     except (MeshmarkError, KeyboardInterrupt):
-        _withdraw(run)
+        _withdraw(run, engine, engine_id)
         raise
     return run, engine, submission
 
@@ -90,10 +95,21 @@ def _job(spec: Spec, run_id: str) -> Job:
     return Job(name=spec.name, pipeline=pipeline_document(spec), parameters=parameters)
 
 
-def _withdraw(run: Run) -> None:
+def _withdraw(run: Run, engine: Engine, engine_id: str | None) -> None:
     """If the request got through after all, its pipeline finds no spec, or a halt, and starts nothing."""
-    with suppress(StoreError):
+    try:
         run.halt(Outcome.CANCELLED, "Its submission failed or was interrupted.")
-        if not is_claimed(run):
-            run.blobs.remove(run.name())
-            run.mark_closed()
+        if is_claimed(run):  # Its steps are at work, and close it.
+            return
+        run.blobs.remove(run.name())
+        run.mark_closed()
+    except StoreError as error:
+        print(
+            f"Run {run.id} could not be withdrawn, and may still start on {engine.title}. {error} "
+            f"`meshmark cancel {run.id} --results {run.blobs.uri()}` stops it.",
+            file=sys.stderr,
+            flush=True,
+        )
+    if engine_id:
+        with suppress(MeshmarkError):
+            engine.cancel(engine_id)

@@ -4,15 +4,15 @@ import logging
 import os
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import yaml
 
 from components.errors import UnavailableError
+from components.retry import within
 from components.spec.kubernetes import KubernetesSection
 from components.spec.model import Spec
 from components.targets.kubernetes.api import Api, Endpoint, proxy_for
@@ -125,21 +125,14 @@ def _from_kubeconfig(context: str | None) -> Endpoint:
 
 def _in_time(context: str, call: Callable[[], Any]) -> Any:
     """The loader gives a credential plugin no time limit, and one that waits for a browser never ends."""
-    done: Future[Any] = Future()
 
-    def work() -> None:
-        try:
-            done.set_result(call())
-        except Exception as error:
-            done.set_exception(error)
-
-    threading.Thread(target=work, daemon=True).start()
-    if not wait([done], PLUGIN_PATIENCE_S).done:
+    def give_up() -> NoReturn:
         raise UnavailableError(
             f"The credential plugin of context {context} has not answered in {PLUGIN_PATIENCE_S:.0f} s. "
             f"Log in, until `kubectl --context {context} auth whoami` works without asking."
         )
-    return done.result()
+
+    return within(PLUGIN_PATIENCE_S, call, otherwise=give_up)
 
 
 def _entry(documents: dict[str, Object], kind: str, name: str) -> Object:

@@ -88,7 +88,7 @@ def _detach(spec: "Spec", engine: str, run_id: str, as_json: bool) -> None:
     from pipelines.cli.signals import interruptible
     from pipelines.engines.remote import submit
 
-    with interruptible("submitting the run"):
+    with interruptible("submitting the run", received=[]):
         started, opened, submission = submit(spec, engine, run_id)
     if as_json:
         about = {"engine": engine, "engine_id": submission.id, "link": submission.link}

@@ -1,10 +1,12 @@
 """What a step on in-cluster KFP learns from its own pod and workflow."""
 
 import signal
+import threading
 from types import SimpleNamespace
 
 import pytest
 
+from components.steps import argo
 from components.steps.finish import clean_up
 from components.steps.guard import step_of
 from components.steps.launch import launch
@@ -54,7 +56,7 @@ def test_the_exit_task_tells_a_terminated_run_from_a_killed_step(parameter, obje
     assert Run.at(decode(parameter)).result().outcome == outcome
 
 
-def test_an_evicted_step_leaves_the_gang_to_its_retry(parameter, objects, tmp_path):
+def test_an_evicted_step_leaves_the_gang_to_another(parameter, objects, tmp_path):
     objects[POD]["status"] = EVICTED
     (item,) = launch(parameter)
 
@@ -72,3 +74,15 @@ def test_a_step_that_is_terminated_with_no_sign_of_an_eviction_cancels_the_run(p
         objects[POD] = None
 
     assert (terminate_a_step(parameter), Run.at(decode(parameter)).result().outcome) == (130, "cancelled")
+
+
+@pytest.mark.timeout(60)
+def test_a_cluster_that_never_answers_does_not_keep_a_terminated_step_from_the_hosts(parameter, objects, monkeypatch):
+    over = threading.Event()
+    monkeypatch.setattr(argo, "EVICTION_PATIENCE_S", 0.1)
+    monkeypatch.setattr(connect, "connect", lambda *_: SimpleNamespace(get=lambda _: over.wait() and None))
+
+    code = terminate_a_step(parameter)
+    over.set()
+
+    assert (code, Run.at(decode(parameter)).result().outcome) == (130, "cancelled")

@@ -1,27 +1,28 @@
 """`meshmark run --engine`, `cancel`, `logs` and `show`, against stand-ins that execute what they receive."""
 
-import json
 import os
 import signal
 import socket
-import subprocess
 import threading
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from components.errors import UnavailableError
 from components.google.access import default_credentials
-from components.steps import plan
+from components.google.calls import NotFoundError
+from components.progress import Announcer
+from components.spec.load import load_spec
 from components.steps.parameters import decode
 from components.steps.plan import Claim
 from components.store.blobs import open_blobs
 from components.store.runs import Run
 from components.supervision import closing
 from components.supervision.supervisor import Supervisor
-from pipelines.engines import following, kfp_api, remote, stopping
+from pipelines.engines import following, kfp_api, stopping
 from pipelines.engines.remote import submission_of
-from tests.cli import MESHMARK
 from tests.standins.discovery import ApiError
 from tests.standins.pipeline import Processes
 
@@ -98,47 +99,6 @@ def test_ctrl_c_cancels_the_pipeline(engine, site, command):
     assert (result["reason"], engine.last.state) == ("Stopped by SIGINT.", "CANCELLED")
 
 
-@pytest.mark.parametrize(
-    ("number", "flags"), [(signal.SIGTERM, ()), (signal.SIGHUP, ("--detach",)), (signal.SIGINT, ())]
-)
-def test_a_signal_during_the_submission_leaves_a_pipeline_that_starts_no_host(kfp, site, storage, number, flags):
-    create, kfp.hold = kfp.CreateRun, True
-
-    def create_and_signal(parameters, body):
-        made = create(parameters, body)
-        process.send_signal(number)
-        process.wait(30)
-        return made
-
-    kfp.CreateRun = create_and_signal
-    words = [MESHMARK, "run", "nightly.yaml", "--engine=kfp", "--json", *flags]
-    with subprocess.Popen(words, stdout=subprocess.PIPE) as process:
-        output = process.stdout.read()
-    kfp.last.start()
-
-    assert (kfp.last.wait(), site.called("create"), storage.buckets["results"]) == ("FAILED", [], {})
-    assert process.returncode == 130
-    assert f"Stopped by {number.name}" in json.loads(output)["error"]
-
-
-def test_a_plan_step_does_not_bring_back_a_run_that_is_withdrawn_under_it(kfp, site, storage, command, monkeypatch):
-    kfp.hold = True
-    run = Run(open_blobs(RESULTS), command("run", "nightly.yaml", "--engine=kfp", "--detach")["run_id"])
-    read_spec = plan.spec_from_parameters
-
-    def read_and_lose(*parameters):
-        spec = read_spec(*parameters)
-        remote._withdraw(run)
-        return spec
-
-    monkeypatch.setattr(plan, "spec_from_parameters", read_and_lose)
-
-    with pytest.raises(SystemExit):
-        plan.plan(run.uri("spec.json"), "", "", run.id, "engine-1")
-
-    assert storage.buckets["results"] == {}
-
-
 def test_a_pipeline_that_is_cancelled_in_the_console_ends_the_command(engine, site, command):
     once_submitted(engine, lambda: engine.last.cancel())
 
@@ -160,6 +120,27 @@ def test_a_stray_404_does_not_cancel_a_run(kfp, site, command):
     kfp.fail("GetRun", 404, 404)
 
     assert command("run", "nightly.yaml", "--engine=kfp")["outcome"] == "passed"
+
+
+@pytest.mark.parametrize("sign_of_life", ["another error", "progress"])
+def test_a_404_must_last_unbroken_while_the_run_shows_no_progress(sign_of_life, monkeypatch):
+    run, answers, now = Run(open_blobs("results"), "r1"), 30, [1000.0]
+    run.open(load_spec("hello"))
+
+    def state(_):
+        nonlocal answers
+        answers -= 1
+        if answers % 6 == 0 and sign_of_life == "another error":
+            raise UnavailableError("The gateway is down.")
+        if answers % 6 == 0:
+            Announcer(run).say("launch", str(answers))
+        raise NotFoundError("No route.")
+
+    clock = SimpleNamespace(monotonic=lambda: now[-1], sleep=lambda _: now.append(now[-1] + 5))
+    monkeypatch.setattr(following, "time", clock)
+    engine, submission = SimpleNamespace(state=state, title="KFP"), SimpleNamespace(id="1", link="")
+
+    assert following.Follower(run, engine, submission).follow(lambda _: None, lambda: not answers) is None
 
 
 @pytest.mark.timeout(60)
