@@ -29,23 +29,19 @@ def plan(spec: str, overrides: str, site: str, run_id: str, engine_run_id: str) 
     """Returns the run's folder, through which later steps find everything else."""
     with plain_errors():
         mismatch, submitted = version_mismatch(), _submitted(decode(spec), decode(run_id))
-        opened_at = submitted.uri() if submitted and submitted.exists() else None
+        opened_uri = submitted.uri() if submitted and submitted.exists() else None
         try:
             resolved = _accepted(spec, overrides, site)
         except BadInputError as error:
             reason = mismatch or str(error)
-            _tell_submitter(decode(spec), decode(run_id), reason)
+            _tell_submitter(submitted, reason)
             raise BadInputError(reason) from None
         run = Run(open_blobs(resolved.results), decode(run_id) or engine_run_id)
-        if run.uri() == opened_at:
+        if run.uri() == opened_uri:
             run.adopt(resolved)  # Opening it would bring back one that its submitter has just withdrawn.
         else:
             run.open(resolved)
-        if run.settle("claim.json", Claim(engine_run_id=engine_run_id)).engine_run_id != engine_run_id:
-            raise BadInputError(f"The run id {run.id} was used before. Leave run_id empty, or give a new one.")
-        if not run.exists():
-            run.blobs.remove(run.name("claim.json"))
-            raise CancelledError(f"Run {run.id} was withdrawn by the command that submitted it.")
+        _claim(run, engine_run_id)
         if mismatch:  # Only an open run gets a result and an alert, and nobody watches a schedule's steps.
             run.halt(Outcome.UNAVAILABLE, mismatch)
             raise BadInputError(mismatch)
@@ -65,14 +61,22 @@ def _accepted(spec: str, overrides: str, site: str) -> Spec:
     return portable.with_store_access(resolved)
 
 
+def _claim(run: Run, engine_run_id: str) -> None:
+    if run.settle("claim.json", Claim(engine_run_id=engine_run_id)).engine_run_id != engine_run_id:
+        raise BadInputError(f"The run id {run.id} was used before. Leave run_id empty, or give a new one.")
+    if not run.exists():
+        run.blobs.remove(run.name("claim.json"))
+        raise CancelledError(f"Run {run.id} was withdrawn by the command that submitted it.")
+
+
 def _submitted(spec: str, run_id: str) -> Run | None:
     """`meshmark run` opens the run itself, and gives the spec in its folder."""
     return Run.at(spec.removesuffix("/spec.json")) if spec.endswith(f"/runs/{run_id}/spec.json") else None
 
 
-def _tell_submitter(spec: str, run_id: str, reason: str) -> None:
+def _tell_submitter(run: Run | None, reason: str) -> None:
     with suppress(MeshmarkError):
-        if (run := _submitted(spec, run_id)) and run.exists() and not is_claimed(run):
+        if run and run.exists() and not is_claimed(run):
             run.halt(Outcome.UNAVAILABLE, reason)
 
 
