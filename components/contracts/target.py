@@ -64,6 +64,7 @@ class FailureReason(StrEnum):
 
     PREEMPTED = "preempted"  # Evicted, or its machine was taken away.
     LOST = "lost"  # Gone, and the target cannot say why.
+    MAYBE_LOST = "maybe-lost"  # Gone with others. One of them was lost first, and the target cannot say which.
     STOPPED = "stopped"  # The target ended it because another host had failed.
     OUT_OF_MEMORY = "out-of-memory"
     CANNOT_START = "cannot-start"  # A bad image or command: trying again will not help.

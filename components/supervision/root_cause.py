@@ -56,6 +56,10 @@ def root_cause(facts: Facts) -> Ending | Wait | None:
         return Wait("Preempted; waiting for the hosts to save and exit", host_failed=True)
     if first.may_be_an_echo and not settled:
         return Wait(f"Host {first.host} failed in JAX's runtime; finding out whether a peer was lost", host_failed=True)
+    if hosts[first.host].failure is FailureReason.MAYBE_LOST:
+        tied = [host for host, status in enumerate(hosts) if status.failure is FailureReason.MAYBE_LOST]
+        reason = f"One of {name_hosts(tied)} was lost. They went in the same second, so nothing tells which."
+        return Ending(Cause.LOST, Outcome.FAILED, reason, restart=True)
     retried = first.cause in (Cause.PREEMPTED, Cause.LOST, Cause.DEVICE_BUSY)
     outcome = Outcome.UNAVAILABLE if first.cause in (Cause.PREEMPTED, Cause.DEVICE_BUSY) else Outcome.FAILED
     where = f" ({hosts[first.host].where})" if hosts[first.host].where else ""
@@ -89,7 +93,7 @@ def _failure(host: int, status: HostStatus, seen: HostProgress | None, facts: Fa
         return None  # Whatever became of its machine afterwards.
     if status.failure is FailureReason.STOPPED:
         return _crash(host, status, seen, at) if seen.error else None
-    if status.failure is FailureReason.LOST:
+    if status.failure in (FailureReason.LOST, FailureReason.MAYBE_LOST):
         return _Failure(host, Cause.LOST, at, f"was lost{detail}")
     if ended and (status.failure is FailureReason.PREEMPTED or seen.preempted or _was_terminated(status, facts)):
         return _Failure(host, Cause.PREEMPTED, at, f"was preempted{detail or ' (SIGTERM)'}")

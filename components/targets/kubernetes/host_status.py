@@ -5,7 +5,7 @@ deleted, or is gone, may be the first cause or a bystander, and only the order o
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from components.clients.kubernetes.objects import Object, condition, dig, seconds
@@ -67,17 +67,21 @@ def after_vanishing(host: int, last: PodStatus | None, record: Record, stopped_a
     return PodStatus(status, status.ended_at, last.unreachable)
 
 
-def host_statuses(pod_statuses: Sequence[PodStatus], record: Record) -> list[HostStatus]:
+def host_statuses(
+    pod_statuses: Sequence[PodStatus], record: Record, deleted_by_job: Callable[[], Container[int]] = tuple
+) -> list[HostStatus]:
     began = _cleanup_began(pod_statuses, record)
     hosts = [_host_status(pod_status, record, began) for pod_status in pod_statuses]
     stopped = {host: pod_statuses[host].deleted_at or 0 for host, each in enumerate(hosts) if _was_stopped(each)}
     if stopped and not any(_has_failed(each) for host, each in enumerate(hosts) if host not in stopped):
         # Something failed the Job, and nothing else is left to show for it.
-        for host, at in stopped.items():
-            if at == min(stopped.values()):
-                hosts[host] = replace(
-                    hosts[host], failure=FailureReason.LOST, detail=f"its pod is gone ({record.failure})"
-                )
+        bystanders = deleted_by_job()
+        times = {host: at for host, at in stopped.items() if host not in bystanders} or stopped
+        earliest = min(times.values())  # These times are whole seconds.
+        first = [host for host, at in times.items() if at == earliest]
+        failure = FailureReason.LOST if len(first) == 1 else FailureReason.MAYBE_LOST
+        for host in first:
+            hosts[host] = replace(hosts[host], failure=failure, detail=f"its pod is gone ({record.failure})")
     return hosts
 
 

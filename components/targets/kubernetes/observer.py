@@ -58,7 +58,9 @@ class Observer:
             self._admission, self._seen = (top["metadata"]["uid"], since), {}
         jobs = self._jobs(gang, top)
         record = read_record(top, jobs)
-        hosts = host_statuses(self._pod_statuses(gang, jobs, record, since), record)
+        hosts = host_statuses(
+            self._pod_statuses(gang, jobs, record, since), record, lambda: self._deleted_by_job(gang, since)
+        )
         if time.time() - since > _SLOW_START_S:
             hosts = self._with_warnings(gang, hosts, since)
         waiting = (host.detail for host in hosts if host.state in (HostState.PENDING, HostState.STARTING))
@@ -101,10 +103,21 @@ class Observer:
         for event in self._events(
             gang, since, f"reason=Killing,involvedObject.fieldPath=spec.containers{{{CONTAINER}}}"
         ):
-            name = _POD_NAME.fullmatch(event["involvedObject"]["name"].removeprefix(gang.name))
-            if name and (at := seconds(event.get("firstTimestamp"))) and at > since:
-                stops[int(name[1] or 0) * self._hosts_per_job + int(name[2])] = at
+            host = self._host_of(gang, event["involvedObject"]["name"])
+            if host is not None and (at := seconds(event.get("firstTimestamp"))) and at > since:
+                stops[host] = at
         return stops
+
+    def _deleted_by_job(self, gang: Gang, since: float) -> set[int]:
+        """The hosts whose pods the Job controller says it deleted. Of a large gang's, it names only the first."""
+        pods = (
+            each.get("message", "").rpartition(" ")[2] for each in self._events(gang, since, "reason=SuccessfulDelete")
+        )
+        return {host for pod in pods if (host := self._host_of(gang, pod)) is not None}
+
+    def _host_of(self, gang: Gang, pod: str) -> int | None:
+        name = _POD_NAME.fullmatch(pod.removeprefix(gang.name))
+        return int(name[1] or 0) * self._hosts_per_job + int(name[2]) if name else None
 
     def _with_warnings(self, gang: Gang, hosts: list[HostStatus], since: float) -> list[HostStatus]:
         """Why a pod is not created, or its volume not mounted, shows in events alone."""

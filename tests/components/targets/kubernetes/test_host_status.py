@@ -123,3 +123,17 @@ def test_with_no_evidence_left_a_failed_job_is_never_all_bystanders():
         (0, None),
         (0, None),
     ]
+
+
+@pytest.mark.parametrize(
+    ("by_job", "failures"),
+    [
+        ({0, 1}, [FailureReason.STOPPED, FailureReason.STOPPED, FailureReason.LOST]),
+        ({0}, [FailureReason.STOPPED, FailureReason.MAYBE_LOST, FailureReason.MAYBE_LOST]),
+    ],
+)
+def test_of_pods_that_vanished_in_one_second_those_that_the_job_deleted_are_not_blamed(by_job, failures):
+    failed = record(holds("Failed", 5))
+    gone = [after_vanishing(host, None, failed, NOW + 5) for host in range(3)]
+
+    assert [host.failure for host in host_statuses(gone, failed, lambda: by_job)] == failures
