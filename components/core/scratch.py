@@ -1,6 +1,7 @@
 """Temporary folders that do not pile up when their process is killed."""
 
 import fcntl
+import hashlib
 import os
 import shutil
 import tempfile
@@ -17,7 +18,7 @@ def scratch_folder() -> Iterator[Path]:
     remove_abandoned_scratch()
     staged = Path(tempfile.mkdtemp(prefix=f".{_PREFIX}"))
     with _locked(staged, fcntl.LOCK_SH):
-        folder = staged.rename(staged.with_name(staged.name[1:]))
+        folder = staged.rename(staged.with_name(staged.name[1:] + _mark(staged)))
         try:
             yield folder
         finally:
@@ -27,7 +28,13 @@ def scratch_folder() -> Iterator[Path]:
 def remove_abandoned_scratch() -> None:
     for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
         with suppress(OSError), _locked(folder, fcntl.LOCK_EX | fcntl.LOCK_NB):
-            shutil.rmtree(folder, ignore_errors=True)
+            if folder.name.endswith(_mark(folder)):
+                shutil.rmtree(folder, ignore_errors=True)
+
+
+def _mark(folder: Path) -> str:
+    """It ends the name of a folder that was made here, and fits no other folder, not even a copy."""
+    return "-" + hashlib.sha256(str(folder.stat().st_ino).encode()).hexdigest()[:8]
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """Running git or a builder so that it can be stopped, with everything that it started."""
 
 import signal
-import socket
 import subprocess
 import sys
 import threading
@@ -54,7 +53,7 @@ def run_watched(
     exit_code, deadline = None, time.monotonic() + timeout_s
     try:
         if on_start:
-            on_start(Owner(machine=socket.gethostname(), pid=process.pid, started_at=time.time()))
+            on_start(Owner.of(process.pid))
         while exit_code is None and (left_s := deadline - time.monotonic()) > 0:
             with suppress(subprocess.TimeoutExpired):
                 exit_code = process.wait(min(_CHECK_S, left_s))
@@ -70,7 +69,7 @@ def run_watched(
 
 def end_process(owner: Owner) -> None:
     """Ends a process that `run_watched` started, if it is on this machine and still there."""
-    if owner.machine == socket.gethostname() and not owner.is_gone():
+    if owner.is_here() and not owner.is_gone():
         _end_family(owner.pid)
 
 

@@ -1,12 +1,15 @@
 """Removing old runs' logs, outputs and checkpoints."""
 
+import json
+import posixpath
 import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache, partial
 from typing import NamedTuple
 
-from components.blobs.base import Blobs, DamagedError
+from components.blobs.base import Blobs, DamagedError, absolute
 from components.core.text import Warn
 from components.history.index import parse_time
 from components.runs.experiment import Experiment
@@ -17,6 +20,8 @@ from components.runs.suite import Suite
 _KINDS = (Run, Experiment, Suite)
 _BULK = ("output", "checkpoints", PIPELINE_LOG)
 _RUN_FOLDER = re.compile(rf"{Run.folder}/{RUN_ID.pattern}")
+_RUN_PART = re.compile(rf"{_RUN_FOLDER.pattern}(?:/[^/]+)?")
+_CHECKPOINT_DIR = re.compile(rb'"checkpoint_dir": ?("(?:[^"\\]|\\.)*")')
 
 
 class Removal(NamedTuple):
@@ -39,12 +44,23 @@ def prune(blobs: Blobs, before: float, warn: Warn, *, dry_run: bool) -> Iterator
                     in_use.add(ledger)
             except DamagedError as error:
                 warn(f"{error} So {ledger.noun} {ledger.id} was left as it is.")
+    named = cache(partial(_checkpoint_folders, blobs))
     for ledger in old:
-        if (parts := _bulk_of(ledger)) and not in_use.includes(ledger):
+        parts = [part for part in _bulk_of(ledger) if not {ledger.name(), ledger.name(part)} & named()]
+        if parts and not in_use.includes(ledger):
             size = sum(blobs.size(ledger.name(part)) for part in parts)
             if not dry_run:
                 _remove(ledger, parts)
             yield Removal(ledger.id, parts, size)
+
+
+def _checkpoint_folders(blobs: Blobs) -> set[str]:
+    """The parts of runs that hold the `checkpoint_dir` of any run or stored schedule, however old."""
+    names = [f"{Run.folder}/{each}/spec.json" for each in blobs.children(Run.folder)]
+    names += (f"specs/{each}" for each in blobs.children("specs"))
+    written = {each for name in names for each in _CHECKPOINT_DIR.findall(blobs.read(name) or b"")}
+    folders = [posixpath.normpath(text) for each in map(json.loads, written) for text in (each, absolute(each))]
+    return {part for folder in folders for part in _RUN_PART.findall(folder)}
 
 
 def _ended_at(ledger: Ledger) -> float | None:

@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -18,3 +19,14 @@ def test_a_killed_process_leaves_a_folder_that_is_removed_while_those_in_use_sta
 
         assert list(tmp_path.iterdir()) == [live]
     assert not live.exists()
+
+
+def test_a_users_folder_with_the_prefix_stays_and_so_does_a_copy(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    (tmp_path / "meshmark-scratch-notes").mkdir()
+    with scratch_folder() as live:
+        shutil.copytree(live, tmp_path / live.name.replace("scratch-", "scratch-kept-"))
+
+    remove_abandoned_scratch()
+
+    assert len(list(tmp_path.iterdir())) == 2

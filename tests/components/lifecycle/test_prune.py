@@ -146,3 +146,21 @@ def test_a_hosts_line_is_stored_once():
     )
 
     assert [Path(name).parent.parent.name for name, data in files().items() if b"42nd line" in data] == ["logs"]
+
+
+@pytest.mark.parametrize("spelling", [".meshmark/runs/first/checkpoints", "./link/./checkpoints/"])
+def test_a_checkpoint_dir_stays_however_old_the_run_that_names_it(spelling):
+    first = old_run("first", 400)
+    Path("link").symlink_to(first.uri())
+    store_attempt(
+        second := open_run("llm-tiny", f"workload.checkpoint_dir={spelling}", run_id="second"),
+        0,
+        [[], []],
+        start=1,
+        end=2,
+    )
+    second.blobs.write(second.name("pruned.json"), b'{"at": 1, "is_complete": true}')
+    second.mark_closed()
+
+    assert pruned() == ["first"]
+    assert [part for part in BULK if first.blobs.read(first.name(part))] == ["checkpoints/1/state"]
