@@ -10,8 +10,11 @@ ARG PIP_FIND_LINKS
 ARG PIP_NO_INDEX
 ARG PIP_TRUSTED_HOST
 
-# git fetches an `image.source` that is a URL. KFP's launcher stages artifacts in the four folders.
-RUN (command -v git || (apt-get update && apt-get install --yes --no-install-recommends ca-certificates git)) \
+# git fetches an `image.source` that is a URL. Where git-lfs cannot be had, only sources that need it are refused.
+# KFP's launcher stages artifacts in the four folders.
+RUN (command -v git-lfs \
+      || (apt-get update && apt-get install --yes --no-install-recommends ca-certificates git git-lfs) \
+      || command -v git) \
     && rm -rf /var/lib/apt/lists/* \
     && (id meshmark 2>/dev/null || useradd --create-home --uid 10001 meshmark) \
     && install --directory --owner meshmark /gcs /minio /oci /s3

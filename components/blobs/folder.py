@@ -2,9 +2,11 @@
 
 import errno
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from components.blobs.base import StoreError, inside
@@ -12,6 +14,10 @@ from components.blobs.base import StoreError, inside
 _PARTIAL = ".partial-"
 _DEFAULT_NAME = ".meshmark"
 _GITIGNORE = ".gitignore"
+# The objects that hold a whole spec, with an env file's private values. The group is where their .gitignore is.
+_PRIVATE = re.compile(r"(specs)/[^/]+|(runs|experiments|suites)/[^/]+/(?:spec|plan)\.json")
+_RULES = "/*/spec.json\n/*/plan.json\n.partial-*"
+_RULES_FOR_SPECS = f"/{'[0-9a-f]' * 16}*.json\n.partial-*"
 
 
 class Folder:
@@ -40,8 +46,8 @@ class Folder:
 
     def children(self, folder: str) -> list[str]:
         with self._explained("list", folder), suppress(FileNotFoundError, NotADirectoryError):
-            paths = (path for path in self._path(folder).iterdir() if path != self._root / _GITIGNORE)
-            return sorted(path.name for path in paths if not path.name.startswith(_PARTIAL))
+            names = (path.name for path in self._path(folder).iterdir())
+            return sorted(name for name in names if name != _GITIGNORE and not name.startswith(_PARTIAL))
         return []
 
     def size(self, name: str) -> int:
@@ -71,15 +77,23 @@ class Folder:
             self._root.mkdir(parents=True, exist_ok=True)
             (self._root / _GITIGNORE).write_bytes(b"*\n")
         folder.mkdir(parents=True, exist_ok=True)
+        if private := _PRIVATE.fullmatch(name):
+            self._hide_from_git(private[1] or private[2], _RULES_FOR_SPECS if private[1] else _RULES)
         staged = folder / f"{_PARTIAL}{os.urandom(8).hex()}"
         try:
-            with staged.open("wb") as file:
+            with open(staged, "wb", opener=partial(os.open, mode=0o600 if private else 0o666)) as file:
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
             yield staged
         finally:
             staged.unlink(missing_ok=True)
+
+    def _hide_from_git(self, folder: str, rules: str) -> None:
+        """The folder may be the user's too, and have rules already."""
+        if (own := f"\n{rules}\n".encode()) not in (self.read(f"{folder}/{_GITIGNORE}") or b""):
+            with (self._root / folder / _GITIGNORE).open("ab") as file:
+                file.write(own)
 
     @contextmanager
     def _explained(self, verb: str, name: str) -> Iterator[None]:

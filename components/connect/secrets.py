@@ -2,17 +2,23 @@
 
 import base64
 import os
+from contextlib import suppress
 
 from components.clients.google.auth import client_arguments
 from components.connect.kubernetes import connect
-from components.core.errors import UnavailableError
+from components.core import withheld
+from components.core.errors import BadInputError, UnavailableError
+from components.spec.env_file import parse_env_file
 from components.spec.kubernetes import KubernetesSection
+from components.spec.load import read_text
 from components.spec.model import Spec
 
 
 def resolve_secret(reference: str, spec: "Spec") -> str:
     """The value of `env:NAME`, `k8s:NAMESPACE/NAME/KEY` or `gsm:NAME`. No error message holds it."""
     scheme, _, name = reference.partition(":")
+    if scheme == "withheld":
+        return _withheld(name, spec)
     if scheme == "env":
         if name not in os.environ:
             raise UnavailableError(f"The secret {reference} is not set. Export {name} where the pipeline runs.")
@@ -26,6 +32,21 @@ def resolve_secret(reference: str, spec: "Spec") -> str:
             f"Cannot read the secret {reference}: {problem}. "
             f"Check that it exists and that this account may read it{role}."
         ) from None
+
+
+def _withheld(name: str, spec: Spec) -> str:
+    """A command that starts from a stored spec, such as `resume`, must find the credential anew."""
+    key, text = spec.withheld[name]
+    if (value := withheld.restored(key, text)) is not None:
+        return value
+    found = dict(os.environ)
+    if location := spec.origin and spec.origin.env_file:
+        with suppress(BadInputError):
+            found |= parse_env_file(read_text(location), location)
+    if key.startswith("env.") and name in found:
+        return found[name]
+    fix = f"Export {name}, or give" if key.startswith("env.") else "Give"
+    raise UnavailableError(f"{key} held a credential, which is never stored. {fix} {key} again, or use `secrets`.")
 
 
 def _from_kubernetes(path: str, spec: "Spec") -> str:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from components.blobs.base import Blobs
 from components.contracts.experiment import Culprit, ExperimentResult, MetricChange, Spending, TrialResult, Verdict
 from components.contracts.result import Result
 from components.core.outcome import Outcome
@@ -33,7 +34,13 @@ class Conclusion(NamedTuple):
 
 
 def conclude(
-    experiment_id: str, name: str, plan: Plan, trials: Sequence[Finished], *, is_resumed: bool = False
+    experiment_id: str,
+    name: str,
+    plan: Plan,
+    trials: Sequence[Finished],
+    *,
+    is_resumed: bool = False,
+    blobs: Blobs | None = None,
 ) -> Conclusion:
     """With `is_resumed`, it tries again for machines that the last trials did not get."""
     measure = replaying((variant, _measurement(result, plan, trials)) for variant, result in trials)
@@ -64,7 +71,7 @@ def conclude(
         kind=plan.kind,
         name=name,
         **_of_metrics(compared) | found,
-        changes=changes_between(*sides) if sides else [],
+        changes=changes_between(*sides, blobs=blobs) if sides else [],
         same_machines=_on_same_machines(trials),
         trials=[_trial(each, plan) for each in trials],
         spent=spending(trials),

@@ -13,6 +13,7 @@ from components.reports.experiment import in_percent
 from components.runs.experiment import Experiment, Variant
 from components.runs.owner import Owner
 from components.runs.run import Run
+from components.spec.credentials import without_credentials
 from components.spec.metrics import metric
 from components.spec.model import Spec
 
@@ -54,7 +55,10 @@ def _open(experiment: Experiment, run: Run, result: Result, owner: Owner | None)
     good = Run(run.blobs, result.comparison.changed_since) if result.comparison.changed_since else None
     if good is None or (then := good.result()) is None:
         raise BadInputError("The last good run is not in the store.")
-    old = _repeatable(good.spec, then, result).model_copy(update={"results": run.spec.results})
+    old = _repeatable(without_credentials(good.spec), then, result)
+    # Its credentials were never stored, and may have been revoked.
+    current = {name: run.spec.env[name] for name in old.withheld.keys() & run.spec.env.keys()}
+    old = old.model_copy(update={"results": run.spec.results, "env": old.env | current})
     if old.hardware.price_per_host_hour is None:  # It may have been set since, together with a limit on cost.
         price = {"price_per_host_hour": run.spec.hardware.price_per_host_hour}
         old = old.model_copy(update={"hardware": old.hardware.model_copy(update=price)})

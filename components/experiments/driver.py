@@ -30,7 +30,9 @@ def drive(experiment: Experiment, owner: Owner | None) -> ExperimentResult:
     is_resumed = True
     while not (halt := experiment.halted()):
         if (trial := experiment.trial(len(finished) + 1)) is None:
-            conclusion = conclude(experiment.id, experiment.spec.name, plan, finished, is_resumed=is_resumed)
+            conclusion = conclude(
+                experiment.id, experiment.spec.name, plan, finished, is_resumed=is_resumed, blobs=experiment.blobs
+            )
             if conclusion.next_variant is None:
                 return publish(experiment, conclusion)
             trial, is_resumed = experiment.add_trial(len(finished) + 1, conclusion.next_variant), False
@@ -59,7 +61,7 @@ def close_experiment(experiment: Experiment, outcome: Outcome, reason: str) -> E
 
 def state_of(experiment: Experiment) -> Conclusion:
     finished = [Finished(trial.variant, ended) for trial in experiment.trials() if (ended := trial.result())]
-    conclusion = conclude(experiment.id, experiment.spec.name, experiment.plan, finished)
+    conclusion = conclude(experiment.id, experiment.spec.name, experiment.plan, finished, blobs=experiment.blobs)
     if conclusion.next_variant is None:
         return conclusion
     halt, result = experiment.halted(), conclusion.result

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 from components.core.errors import BadInputError
 from components.history.index import POINT_MARK
-from components.redaction.redactor import redact_for_display
+from components.redaction.redactor import HIDDEN, redact_for_display
+from components.spec.credentials import hidden_override
 from components.spec.load import load_spec
 from components.spec.model import Spec
-from components.spec.redaction import LayerRedactor
 
 MOST_POINTS = 256
 _LONGEST_NAME = 200  # Bytes, as the spec allows.
@@ -24,7 +24,7 @@ class SweepPoint:
     """A benchmark of its own, with its own name, history and alerts, and so fit to be scheduled alone."""
 
     values: dict[str, str]  # Of the swept keys, without any credential.
-    overrides: tuple[str, ...]  # All that `meshmark run SPEC` needs to run this point, its name included.
+    overrides: tuple[str, ...]  # All that `meshmark run SPEC` needs to run this point, but for credentials.
     spec: Spec
 
 
@@ -86,13 +86,16 @@ def _point(spec: str, fixed: list[str], values: dict[str, str], site: str | None
         point = " ".join(f"{key}={redact_for_display(value, key)}" for key, value in values.items())
         raise BadInputError(f"Nothing was run. At the point {point}: {error}") from None
     shown, name = name_point(loaded, values)
-    return SweepPoint(shown, (*words, f"name={name}"), loaded.model_copy(update={"name": name}))
+    return SweepPoint(
+        shown,
+        (*(hidden_override(word, loaded) for word in words), f"name={name}"),
+        loaded.model_copy(update={"name": name}),
+    )
 
 
 def name_point(spec: Spec, values: dict[str, str]) -> tuple[dict[str, str], str]:
     """The values without any credential, and the name that shows them."""
-    without = LayerRedactor(spec)
-    shown = {key: without.override(f"{key}={value}").partition("=")[2] for key, value in values.items()}
+    shown = {key: hidden_override(f"{key}={value}", spec).partition("=")[2] for key, value in values.items()}
     parts = (f"{_nameable(key, key, 60)}={_nameable(value, shown[key], 24)}" for key, value in values.items())
     name = spec.name + POINT_MARK + ",".join(parts)
     if len(name.encode()) > _LONGEST_NAME:
@@ -104,5 +107,5 @@ def _nameable(text: str, shown: str, most: int) -> str:
     """The text itself if a name may hold it; otherwise a likeness of what may be shown, and a distinct hash."""
     if text == shown and re.fullmatch(r"[\w.+-]*\w", text) and len(text) <= most:
         return text
-    likeness = re.sub(r"[^\w.]+", "-", shown).strip("-.")[: most - 7]
+    likeness = re.sub(r"[^\w.]+", "-", shown.replace(HIDDEN, "SECRET-LEFT-OUT")).strip("-.")[: most - 7]
     return f"{likeness}-{hashlib.sha256(text.encode(errors='replace')).hexdigest()[:6]}"

@@ -3,16 +3,22 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cache, partial
 from typing import Any
 
+from components.blobs.base import Blobs
 from components.contracts.result import Change, Result
-from components.redaction.redactor import redact_for_display
+from components.core.errors import MeshmarkError
+from components.redaction.redactor import HIDDEN, redact_for_display
+from components.runs.run import Run
+from components.spec.credentials import PRIVATE
 
 MOST_CHANGES = 50
 _UNSET = "(unset)"
 _LONGEST_VALUE = 300
 # These say how a run is judged and where it is kept, and cannot make it slower.
-_UNRELATED = ("format", "name", "results", "gate", "alerts", "limits", "not_secret", "record")
+_UNRELATED = ("format", "name", "results", "gate", "alerts", "limits", "not_secret", "record", "origin")
 _LIKELIEST_CAUSES = (
     "image",
     "commit",
@@ -28,17 +34,43 @@ _LIKELIEST_CAUSES = (
 _DIFFERS_EVERY_RUN = ("nodes", "profile", "image_origin", "image_tag", "build_log")
 
 
-def changes_between(before: Result, after: Result, first_bad: Result | None = None) -> list[Change]:
+def changes_between(
+    before: Result, after: Result, first_bad: Result | None = None, *, blobs: Blobs | None = None
+) -> list[Change]:
     """Likeliest causes first. Where `first_bad` is given, whatever had changed by then leads."""
-    old, new = _settings_and_environment(before), _settings_and_environment(after)
+    results = [before, after, first_bad or after]
+    old, new, then = _without_secrets(blobs, results, list(map(_settings_and_environment, results)))
     if not after.outcome.is_sound:
         # A run that broke early has not reported its versions, which is not a change of them.
         new |= {name: old.get(name) for name in _flat(before.environment.to_json()) if new.get(name) is None}
     # Earlier releases did not record these.
     old |= {name: new.get(name) for name in ("nodes", "step_timing") if old.get(name) is None}
-    then = new if first_bad is None else _settings_and_environment(first_bad)
+    then = new if first_bad is None else then
     found = [_dated(change, old, then, new) for change in differences(old, new)]
     return sorted(found, key=lambda change: change.at_first_bad == change.before)[:MOST_CHANGES]
+
+
+def _without_secrets(
+    blobs: Blobs | None, results: Sequence[Result], sides: list[dict[str, Any]]
+) -> list[dict[str, Any]]:
+    """What one run hides is hidden in all. Only their stored specs tell whether a private value has changed."""
+    stored = cache(partial(_stored_variables, blobs))
+    for name in {name for side in sides for name, value in side.items() if value in (PRIVATE, HIDDEN)}:
+        having = [(result, side) for result, side in zip(results, sides, strict=True) if side.get(name) is not None]
+        values = [stored(each.run_id).get(name) if side[name] == PRIVATE else side[name] for each, side in having]
+        is_known = None not in values and HIDDEN not in values
+        mark = HIDDEN if HIDDEN in values else PRIVATE
+        for (_, side), value in zip(having, values, strict=True):
+            place = min(values.index(value), len(set(map(str, values))) - 1) if is_known else 0
+            side[name] = (mark, "[private, changed]", "[private, changed again]")[place]
+    return sides
+
+
+def _stored_variables(blobs: Blobs | None, run_id: str) -> dict[str, str]:
+    """Nothing if the spec is another user's, or gone."""
+    with suppress(MeshmarkError):
+        return {f"env.{name}": value for name, value in Run(blobs, run_id).spec.env.items()} if blobs else {}
+    return {}
 
 
 def _dated(change: Change, old: Mapping[str, Any], then: Mapping[str, Any], new: Mapping[str, Any]) -> Change:

@@ -2,6 +2,7 @@
 
 import math
 
+from components.blobs.base import Blobs
 from components.contracts.result import Change, Result, Stored
 from components.history.changes import changes_between, describe_changes, differences
 from components.history.key import in_baseline, key_facts
@@ -23,7 +24,7 @@ class Pair(Stored):
     changes: list[Change]
 
 
-def compare_pair(a: Result, b: Result) -> Pair:
+def compare_pair(a: Result, b: Result, blobs: Blobs | None = None) -> Pair:
     metrics = {name: _difference(a.metrics.get(name), b.metrics.get(name)) for name in {**a.metrics, **b.metrics}}
     obstacle = _obstacle(a, b)
     return Pair(
@@ -32,7 +33,7 @@ def compare_pair(a: Result, b: Result) -> Pair:
         comparable=obstacle is None,
         summary=obstacle or _against_noise(a, b),
         metrics=metrics,
-        changes=changes_between(a, b),
+        changes=changes_between(a, b, blobs=blobs),
     )
 
 

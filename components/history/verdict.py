@@ -165,7 +165,10 @@ class _Past:
         if (before := self._get(last_good)) is None:
             return {}
         between = None if first_bad == self._result.run_id else self._get(first_bad)
-        return {"changed_since": last_good, "changes": changes_between(before, self._result, between)}
+        return {
+            "changed_since": last_good,
+            "changes": changes_between(before, self._result, between, blobs=self._blobs),
+        }
 
     def _get(self, run_id: str | None) -> Result | None:
         if run_id is None:

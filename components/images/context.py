@@ -12,13 +12,29 @@ from typing import Literal
 
 from components.core.errors import BadInputError
 from components.core.text import decode_text
-from components.images.ignore import DockerIgnore, GcloudIgnore
+from components.images.ignore import DockerIgnore, GcloudIgnore, GitIgnore
 
 _NEVER = frozenset({".git", ".meshmark", "__pycache__", ".env", ".envrc", ".DS_Store"})
 # Google's GitHub action leaves its credentials in the checkout, as gha-creds-RANDOM.json.
 _SECRET_FILE = re.compile(r"\.env\..*|.*\.env|gha-creds-.*\.json", re.DOTALL)
 # A folder that holds one of these is a virtual environment, a conda environment, or a tool's cache.
 _MARKS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
+# The parts of a results store, whose folder may hold the user's files too.
+_STORE_FOLDERS = frozenset(
+    {
+        "runs",
+        "experiments",
+        "suites",
+        "open",
+        "open-experiments",
+        "open-suites",
+        "history",
+        "suite-history",
+        "dashboards",
+    }
+)
+_STORED_FILE = re.compile(r"(?:^|/)(?:specs/[0-9a-f]{64}\.json|sources/[0-9a-f]{64}\.tar\.gz)$")
+_LFS_POINTER = re.compile(rb"version https://git-lfs\.github\.com/spec/v1\s+oid sha256:\w{64}\s+size \d+\s*")
 _MB = 1_000_000
 _LARGEST_TEXT = _MB
 
@@ -56,16 +72,30 @@ def refuse_above(limit_mb: int, sizes: Sequence[tuple[int, str]], source: str) -
         )
 
 
+def _is_store(folder: Path) -> bool:
+    opened = (each for kind in ("runs", "experiments", "suites") for each in folder.glob(f"{kind}/*/run.json"))
+    return any(each.with_name("spec.json").exists() for each in opened)
+
+
 class Tree:
     """A source directory, seen through its ignore files."""
 
-    def __init__(self, root: Path, *, label: str, dockerfile: str | None = None, results: Path | None = None) -> None:
+    def __init__(
+        self,
+        root: Path,
+        *,
+        label: str,
+        dockerfile: str | None = None,
+        results: Path | None = None,
+        git: GitIgnore | None = None,
+    ) -> None:
         self._root = root.resolve()
         self._label = label
-        self._results = results
+        self._results, self._git = results, git
         # The Dockerfile and the ignore files, which travel with an upload even if they are ignored.
         self.control_files: list[Entry] = []
         self.links_left_out: list[str] = []
+        self.ignored_by_git: list[str] = []  # Those that nothing else leaves out.
         self.dockerfile = self._control_text(dockerfile) if dockerfile else None
         names = [f"{dockerfile}.dockerignore", ".dockerignore"] if dockerfile else [".dockerignore"]
         name = next((name for name in names if (self._root / name).exists()), names[-1])
@@ -77,11 +107,17 @@ class Tree:
             found = list(self._walk(""))
             sizes = [(status.st_size, name) for name, status in found if stat.S_ISREG(status.st_mode)]
             refuse_above(limit_mb, sizes, self._label)
-            return with_folders(self._read(name, status.st_mode) for name, status in found)
+            entries = with_folders(self._read(name, status.st_mode) for name, status in found)
         except OSError as error:
             raise BadInputError(
                 f"Cannot read {error.filename}: {error.strerror}. Make it readable, or list it in .dockerignore."
             ) from None
+        if pointers := [each.name for each in entries if _LFS_POINTER.fullmatch(each.data)]:
+            raise BadInputError(
+                f"{pointers[0]} in {self._label} is a Git LFS pointer, and not the file. Run `git lfs pull` there, "
+                "or list it in .dockerignore."
+            )
+        return entries
 
     def includes(self, name: str) -> bool:
         """Whether a file of this name, which need not exist, would be part of the context."""
@@ -100,7 +136,14 @@ class Tree:
             if self._is_excluded(name, is_folder=is_folder):
                 continue
             ignored = self._docker.ignores(name)
-            if is_folder and (not ignored or self._docker.may_restore_inside(name)):
+            enters = is_folder and (not ignored or self._docker.may_restore_inside(name))
+            if self._git and self._git.leaves_out(name):
+                enters = enters and self._git.may_restore_inside(name)
+                self.ignored_by_git += [] if ignored or enters else [name]
+                ignored = True
+            if enters:
+                if self._git:
+                    self._git.enter(name)
                 yield from self._walk(name)
             if ignored:
                 continue
@@ -115,9 +158,9 @@ class Tree:
         if base in _NEVER or self._gcloud.ignores(name, is_folder=is_folder):
             return True
         if not is_folder:
-            return bool(_SECRET_FILE.fullmatch(base))
+            return bool(_SECRET_FILE.fullmatch(base) or _STORED_FILE.search(name))
         path = self._root / name
-        if self._results == self._root and name in ("runs", "open", "history", "sources"):
+        if base in _STORE_FOLDERS and (path.parent == self._results or _is_store(path.parent)):
             return True
         return path == self._results or any(os.path.lexists(path / mark) for mark in _MARKS)
 

@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from components.core.errors import MeshmarkError, UnavailableError
+from components.core.scratch import scratch_folder
 from components.images.logins import basic_authorization
 from components.images.process import run_watched
 from components.redaction.redactor import Redactor
@@ -20,7 +21,7 @@ _REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
 
 
 def fetch(url: str, revision: str | None, folder: Path, *, token: str | None, check: Callable[[], None]) -> None:
-    """Checks out what `revision` names now, with its submodules and no history."""
+    """Checks out what `revision` names now, with its submodules and LFS files, and no history."""
     commands = (
         ["init", "--quiet"],
         ["remote", "add", "--", "origin", url],
@@ -29,6 +30,30 @@ def fetch(url: str, revision: str | None, folder: Path, *, token: str | None, ch
         ["submodule", "update", "--quiet", "--init", "--recursive", "--depth", "1"],
     )
     _download(commands, url, revision, folder, token, check)
+    inside = output(folder, "submodule", "foreach", "--quiet", "--recursive", 'printf "%s\\0" "$displaypath"')
+    for each in (folder / path for path in inside.split("\0")):
+        if output(each, "ls-files", "--", ":(attr:filter=lfs)"):
+            if not shutil.which("git-lfs"):
+                raise UnavailableError(f"{url} has Git LFS files, and git-lfs is not installed where this step runs.")
+            _download(
+                [["lfs", "install", "--local", "--skip-repo"], ["lfs", "pull"]], url, revision, each, token, check
+            )
+
+
+def ignored_in(folder: Path) -> set[str]:
+    """The files that git ignores, or their folders. Outside a repository, `.gitignore` files still hold."""
+    words = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+    if output(folder, "rev-parse", "--show-toplevel") and not output(folder, "check-ignore", "."):
+        said = output(folder, *words)
+    elif shutil.which("git"):
+        with scratch_folder() as empty:
+            output(empty, "init", "--quiet")
+            said = output(folder, f"--git-dir={empty / '.git'}", "--work-tree=.", *words)
+    elif (folder / ".gitignore").exists():
+        raise UnavailableError(f"git is needed to leave out what {folder / '.gitignore'} lists. Install it.")
+    else:
+        said = ""
+    return {name.rstrip("/") for name in said.split("\0") if name}
 
 
 def mirror(url: str, folder: Path, *, token: str | None) -> None:
@@ -81,7 +106,7 @@ def _git(folder: Path, *words: str) -> list[str]:
 
 def _environment() -> dict[str, str]:
     kept = {name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES}
-    return kept | {"GIT_TERMINAL_PROMPT": "0"}
+    return kept | {"GIT_TERMINAL_PROMPT": "0", "GIT_LFS_SKIP_SMUDGE": "1"}
 
 
 def output(folder: Path, *words: str) -> str:

@@ -1,13 +1,16 @@
-"""The rules of `.dockerignore` and `.gcloudignore`, which look alike and differ."""
+"""The rules of `.dockerignore`, `.gcloudignore` and git, which look alike and differ."""
 
+import os
 import posixpath
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import pathspec
 
 from components.core.errors import BadInputError
+from components.images import git
 
 _TOKEN = re.compile(r"\*\*/?|\\.|\[(?:\\.|[^\]])+\]|.", re.DOTALL)
 
@@ -46,6 +49,9 @@ class DockerIgnore:
     def ignores(self, name: str) -> bool:
         return next((not rule.restores for rule in reversed(self._rules) if rule.regex.fullmatch(name)), False)
 
+    def restores(self, name: str) -> bool:
+        return any(rule.restores and rule.regex.fullmatch(name) for rule in self._rules)
+
     def may_restore_inside(self, folder: str) -> bool:
         return any(rule.restores and rule.may_match_inside(folder) for rule in self._rules)
 
@@ -77,3 +83,38 @@ class GcloudIgnore:
 
     def ignores(self, name: str, *, is_folder: bool) -> bool:
         return self._spec.match_file(f"{name}/" if is_folder else name)
+
+
+class GitIgnore:
+    """What git ignores under a folder, but for the paths in `image.include`."""
+
+    def __init__(self, root: Path, include: Sequence[str]) -> None:
+        self._root = root
+        self._wanted = DockerIgnore("\n".join(f"!{each}" for each in include), "image.include")
+        self._ignored = git.ignored_in(root)
+
+    def enter(self, folder: str) -> None:
+        """A submodule or another repository has rules of its own."""
+        if os.path.lexists(self._root / folder / ".git"):
+            self._ignored |= {f"{folder}/{name}" for name in git.ignored_in(self._root / folder)}
+
+    def is_ignored(self, name: str) -> bool:
+        """By git."""
+        while name and name not in self._ignored:
+            name = name.rpartition("/")[0]
+        return bool(name)
+
+    def leaves_out(self, name: str) -> bool:
+        return self.is_ignored(name) and not self._wanted.restores(name)
+
+    def may_restore_inside(self, folder: str) -> bool:
+        return self._wanted.may_restore_inside(folder)
+
+
+def refuse_unmatched(include: Sequence[str], names: Collection[str], label: str) -> None:
+    for pattern in include:
+        if not any(map(DockerIgnore(f"!{pattern}", "image.include").restores, names)):
+            raise BadInputError(
+                f"image.include names {pattern}, which is not among the files taken from {label}. Make it there first, "
+                "and check that .dockerignore lets it in. Env files, caches and environments always stay out."
+            )

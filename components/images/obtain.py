@@ -7,6 +7,7 @@ from typing import Any
 
 from components.core.errors import BadInputError, MeshmarkError
 from components.core.outcome import Outcome
+from components.core.withheld import MARK
 from components.images import archive, naming
 from components.images.artifact_registry import require_repository
 from components.images.build_monitor import BUILD_NOTE, BuildMonitor, BuildNote, RunMonitor
@@ -18,6 +19,7 @@ from components.images.recipe import Recipe, steps_recipe, workload_recipe
 from components.images.registry import Registries
 from components.images.source import archive_name
 from components.runs.run import Image, Run
+from components.spec.credentials import refuse
 from components.spec.image_reference import Reference
 from components.spec.model import Spec
 
@@ -59,7 +61,10 @@ def cancel_noted_build(run: Run) -> None:
 
 
 def _obtain(spec: Spec, recipe: Recipe, registries: Registries, monitor: BuildMonitor, dry_run: bool) -> Image:
+    refuse((f"image.args.{name}" for name, value in recipe.args.items() if MARK.search(value)), "an image")
     facts = {**recipe.facts, "image_tag": str(recipe.image), "base_images": recipe.bases}
+    if recipe.ignored:
+        monitor.say(recipe.describe_ignored())
     if found := registries.find(recipe.image):
         monitor.say(f"{recipe.image} is in the registry already")
         return Image(ref=str(found), environment={**facts, "image_origin": "cached"})
@@ -67,11 +72,16 @@ def _obtain(spec: Spec, recipe: Recipe, registries: Registries, monitor: BuildMo
     if dry_run:
         return Image(environment={**facts, "request": _request(spec, recipe, registries, monitor)})
     require_repository(recipe.image)
-    if spec.image.builder == "cloud-build":
-        built, build = CloudBuild(spec).build(recipe, registries, monitor)
-        facts["build_log"] = build.get("logUrl", "")
-    else:
-        built = build_locally(spec, recipe, registries, monitor)
+    try:
+        if spec.image.builder == "cloud-build":
+            built, build = CloudBuild(spec).build(recipe, registries, monitor)
+            facts["build_log"] = build.get("logUrl", "")
+        else:
+            built = build_locally(spec, recipe, registries, monitor)
+    except MeshmarkError as error:
+        if error.outcome is Outcome.FAILED and recipe.ignored:
+            error.args = (f"{recipe.describe_ignored(str(error))} {error}",)
+        raise
     monitor.say(f"Built {built}")
     return Image(ref=str(built), environment={**facts, "image_origin": "built"})
 

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -42,6 +42,7 @@ class Recipe:
     target: str | None
     entries: list[Entry]
     facts: Mapping[str, Any]  # About the source. They decide nothing.
+    ignored: Sequence[str] = ()  # See Source.
 
     @cached_property
     def image(self) -> Reference:
@@ -51,6 +52,12 @@ class Recipe:
     def layer_cache(self) -> Reference:
         """The latest image that differs from this one in its files alone."""
         return self.repository.tagged(f"layers-{_hash(self._instructions)}")
+
+    def describe_ignored(self, failure: str = "") -> str:
+        """What git kept out of the context. Those that the Dockerfile or a failure names come first."""
+        named = sorted(self.ignored, key=lambda name: name.rpartition("/")[2] not in failure + self.dockerfile)
+        more = f" and {len(named) - 5} more" * (len(named) > 5)
+        return f"Left out, since git ignores them: {', '.join(named[:5])}{more}. image.include brings one back."
 
     def workspace(self) -> list[Entry]:
         """What a builder is given: the Dockerfile, and beside it the context."""
@@ -87,6 +94,7 @@ def workload_recipe(spec: Spec, registries: Registries, monitor: BuildMonitor) -
         target=image.target,
         entries=[entry for entry in source.entries if entry.name not in _IGNORE_FILES],
         facts=source.facts,
+        ignored=source.ignored,
     )
 
 

@@ -1,5 +1,6 @@
 """The git repository of a spec's source: its revisions, its commits, and scratch checkouts of them."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +10,9 @@ from components.contracts.result import Commit
 from components.core.errors import BadInputError
 from components.core.scratch import scratch_folder
 from components.images import git
+from components.images.archive import write_entries
+from components.images.context import Tree
+from components.images.ignore import GitIgnore, refuse_unmatched
 from components.spec.image import source_kind
 from components.spec.model import Spec
 
@@ -65,12 +69,26 @@ def check_out(spec: Spec, folder: Path, check: Callable[[], None]) -> Path:
         return folder
     top = work_tree(spec)
     git.fetch(str(top), Repository(top, _label(spec)).resolve(revision or "HEAD"), folder, token=None, check=check)
+    _copy_included(spec, folder / _source_folder(spec).relative_to(top))
     # The local target runs a program in the working directory, whatever the source is.
     runs_here = spec.target.is_local and Path.cwd().is_relative_to(top)
     inside = (Path.cwd() if runs_here else _source_folder(spec)).relative_to(top)
     if not (folder / inside).is_dir():
         raise BadInputError(f"Revision {revision} has no folder {inside}. Run this from a folder that it has.")
     return folder / inside
+
+
+def _copy_included(spec: Spec, folder: Path) -> None:
+    """No revision has the files of `image.include`, so each gets those that are in the work tree now."""
+    if not spec.image.include:
+        return
+    source = _source_folder(spec)
+    ignore = GitIgnore(source, spec.image.include)
+    entries = Tree(source, label=_label(spec), git=ignore).entries(spec.image.max_source_mb)
+    refuse_unmatched(spec.image.include, [each.name for each in entries], _label(spec))
+    write_entries(
+        (each for each in entries if ignore.is_ignored(each.name) and not os.path.lexists(folder / each.name)), folder
+    )
 
 
 def _source_folder(spec: Spec) -> Path:

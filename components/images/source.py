@@ -14,12 +14,14 @@ from components.core.scratch import scratch_folder
 from components.core.text import near_match
 from components.images import archive, git
 from components.images.context import Entry, Tree
+from components.images.ignore import GitIgnore, refuse_unmatched
 from components.images.repository import check_out
 from components.spec.image import source_kind
 from components.spec.model import Spec
 
 _UNCOMMITTED = "MESHMARK.uncommitted_changes"
 _LINKS = "MESHMARK.links_left_out"
+_IGNORED = "MESHMARK.ignored_by_git"
 # An archive may hold more than its ignore files let through, but not without bound.
 _ARCHIVE_ALLOWANCE = 4
 
@@ -30,6 +32,7 @@ class Source:
     control_files: list[Entry]
     dockerfile: str | None  # Its text.
     facts: dict[str, Any]  # For the result's environment.
+    ignored: list[str]  # The first of the paths that were left out because git ignores them.
 
 
 def read_source(spec: Spec, check: Callable[[], None] = lambda: None) -> Source:
@@ -42,7 +45,7 @@ def read_source(spec: Spec, check: Callable[[], None] = lambda: None) -> Source:
                 return _from_folder(spec, check_out(spec, scratch, check))
             limit_mb = spec.image.max_source_mb * _ARCHIVE_ALLOWANCE
             headers = archive.unpack(_download(location), scratch, label=location, limit_mb=limit_mb)
-            return _from_folder(spec, scratch, _facts_in(headers))
+            return _from_folder(spec, scratch, headers)
     except OSError as error:
         raise UnavailableError(
             f"Cannot unpack {location}: {error.strerror}. Set TMPDIR to a place with room."
@@ -52,7 +55,8 @@ def read_source(spec: Spec, check: Callable[[], None] = lambda: None) -> Source:
 def upload_source(spec: Spec, blobs: Blobs) -> str:
     """Stores the source as an archive that builds the same image, and returns where."""
     source = read_source(spec)
-    data = archive.pack([*source.control_files, *source.entries], _headers_for(source.facts))
+    headers = _headers_for(source.facts) | ({_IGNORED: "\n".join(source.ignored)} if source.ignored else {})
+    data = archive.pack([*source.control_files, *source.entries], headers)
     return store_archive(blobs, data)
 
 
@@ -69,10 +73,13 @@ def store_archive(blobs: Blobs, data: bytes) -> str:
     return blobs.uri(name)
 
 
-def _from_folder(spec: Spec, folder: Path, facts: dict[str, Any] | None = None) -> Source:
+def _from_folder(spec: Spec, folder: Path, headers: dict[str, str] | None = None) -> Source:
+    """`headers` are those of an archive, whose files were chosen when it was packed."""
     label, dockerfile = spec.image.source_location or ".", spec.image.dockerfile_path
     results = None if is_remote(spec.results) else Path(spec.results).resolve()
-    tree = Tree(folder, label=label, dockerfile=dockerfile, results=results)
+    include = spec.image.include or ()
+    ignore = GitIgnore(folder, include) if headers is None else None
+    tree = Tree(folder, label=label, dockerfile=dockerfile, results=results, git=ignore)
     if dockerfile and tree.dockerfile is None:
         others = [str(path.relative_to(folder)) for glob in ("*", "*/*") for path in folder.glob(f"{glob}ockerfile*")]
         raise BadInputError(
@@ -80,12 +87,16 @@ def _from_folder(spec: Spec, folder: Path, facts: dict[str, Any] | None = None) 
             "Set image.source and image.dockerfile; or set image.base to lay the source over an image."
         )
     entries = tree.entries(spec.image.max_source_mb)
-    if facts is None:
+    refuse_unmatched(include, [entry.name for entry in entries], label)
+    if headers is not None:
+        facts, ignored = _facts_in(headers), list(filter(None, headers.get(_IGNORED, "").split("\n")))
+    else:
+        ignored = sorted(tree.ignored_by_git)[:200]
         control_names = {entry.name for entry in tree.control_files}
         facts = git.commit_facts(folder, lambda name: name in control_names or tree.includes(name))
     if tree.links_left_out:
         facts = {**facts, "links_left_out": sorted(tree.links_left_out)[:20]}
-    return Source(entries, tree.control_files, tree.dockerfile, facts)
+    return Source(entries, tree.control_files, tree.dockerfile, facts, ignored)
 
 
 def _download(location: str) -> bytes:

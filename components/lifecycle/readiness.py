@@ -16,7 +16,6 @@ from components.redaction.redactor import is_hidden_in_logs
 from components.runs.progress import ProgressWriter
 from components.runs.run import Readiness, Run
 from components.spec.base import format_duration
-from components.spec.credentials import exposure_warnings
 from components.spec.model import Spec
 from components.supervision.gangs import expiry, make_gang
 from components.targets.registry import open_target
@@ -106,13 +105,13 @@ def _image(spec: Spec) -> list[Finding]:
 
 def _secrets(spec: Spec) -> list[Finding]:
     """A pod can be given a Kubernetes Secret that this step may not read, so those are left to the target."""
-    findings = [Finding(Level.WARNING, "secrets", warning) for warning in exposure_warnings(spec)]
-    for name, reference in spec.secrets.items():
+    findings = []
+    for name, reference in spec.host_secrets.items():
         try:
             is_readable = spec.target.is_local or not reference.startswith("k8s:")
             if is_readable and not is_hidden_in_logs(resolve_secret(reference, spec).strip()):
-                plain = f"secrets.{name} is a plain number or a short word, so it is not hidden in the hosts' logs."
-                findings.append(Finding(Level.WARNING, "secrets", plain, "Use a longer value, or move it to env."))
+                plain = f"The secret {name} is a short number or word, so it is not hidden in the hosts' logs."
+                findings.append(Finding(Level.WARNING, "secrets", plain, "Use 8 characters or more."))
         except MeshmarkError as error:
             findings.append(Finding(Level.NEVER, "secrets", str(error)))
     return findings

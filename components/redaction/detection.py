@@ -1,45 +1,35 @@
-"""Finding credentials that were written into a spec as plain text, by their names and their looks.
-
-A find changes what programs read, such as a result or a compiled YAML, so a value must really look like one.
-"""
+"""Finding credentials in text, by any word of their names or by their shapes."""
 
 import re
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
-# In a dotted key, what comes before the name of a variable or a build argument.
-VARIABLE_PREFIX = r"(?:^env|^engine\.env|^image\.args|\.env_vars)\."
-
-_SECRET_WORD = r"TOKEN|SECRET|PASSW(?:OR)?D|(?:API|ACCESS|PRIVATE|SECRET|STORAGE|WANDB)[_-]?KEY|(?:DB|SQL)_(?:PASS|PWD)"
-_SECRET_NAME = re.compile(rf"(?:{_SECRET_WORD})$", re.I)
-_PASSWORD_NAME = re.compile(r"(PASSW(OR)?D|PASS|PWD)$", re.I)
-# A tokenizer's special tokens, a rate, and the name of a Kubernetes Secret.
-_HARMLESS_NAME = re.compile(r"(^|_)((BOS|EOS|EOT|PAD|UNK|SEP|CLS|MASK|STOP|PER)_TOKEN|PULL_SECRET)$", re.I)
-_VARIABLE_KEY = re.compile(rf"{VARIABLE_PREFIX}(\w+)$")
-_FLAG = re.compile(r"--(?!no[-_])[\w-]+")
-_LOGIN_FLAG = re.compile(r"-[a-zA-Z]{,8}u|--(?:proxy-)?user")
-_CURL_LOGIN = "curl --user"  # The name of the word after that flag, in a command that is a list.
-_VALUE = r"""(?:\\?"(?P<double>[^"\\\n]{,4096}+)\\?"|'(?P<single>[^'\n]{,4096}+)'|(?P<bare>[^\s'"&;|,(){}`\\]++))"""
-_ASSIGNMENTS = (
-    re.compile(rf"""(?P<name>{_SECRET_WORD})\\?["']?(?::?=|:-|: ?){_VALUE}""", re.I),
-    re.compile(
-        rf"(?<![\w-])--(?!no[-_])[\w-]{{,64}}?(?P<name>{_SECRET_WORD})(?:[ \t]|\\\s)[\s\\]*+(?!-){_VALUE}", re.I
-    ),
+_PASSWORD = re.compile(r"PASS(W(OR)?D|PHRASE)(_|$)|(_|^)(PASS|PIN|PW)$|_PWD$")
+_KEY = re.compile(r"(TOKEN|SECRET|APIKEY|(_|^)(KEYS?|AUTH|PASS|PWD|PAT|CRED(ENTIAL)?S?|COOKIE|WEBHOOK))(_|$)")
+# A tokenizer's special tokens, a count, or a name that says where a credential is or what kind it is.
+_HARMLESS = re.compile(
+    r"(_|^)((BOS|EOS|EOT|PAD|UNK|SEP|CLS|MASK|STOP|PER|MAX|NUM)_TOKEN|PULL_SECRET|(FORWARD|BACKWARD)_PASS|XLA_\w*PASS)"
+    r"|_(FILE|PATH|DIR|NAME|ID|TYPE|MODE|METHOD|SIZE|COUNT)$"
 )
-# A setting such as `disabled`, a placeholder, a variable's value or a reference to a secret.
-_STANDS_FOR_ONE = re.compile(r"[a-z]{,11}|[A-Z]{,11}|<.*>|\[.*]|\$[{(].*|\$[A-Za-z_]\w*|(env|k8s|gsm):.*", re.DOTALL)
-_NUMBER = re.compile(r"([\d_]{1,15}|\d*+\.\d++)([eE][-+]?\d{1,2})?")
-_SHORT_WORD = re.compile(r"[A-Za-z_]{1,12}")
-_PATH = re.compile(r"(~|[a-z0-9_.-]*+|(gs|s3):/)/[\w./-]*")
-_AWS_KEY = re.compile(r"[A-Za-z0-9+/]{40}")  # It may start like a path.
+_VARIABLE_KEY = re.compile(r"(?:^env|^engine\.env|^image\.args|\.env_vars)\.(\w+)$")
+_FLAG = re.compile(r"--(?!no[-_])[\w-]++")
+_LOGIN_FLAG = re.compile(r"-[a-zA-Z]{,8}u|--(?:proxy-)?user")
+_ASSIGNMENT = re.compile(
+    rf"""(?<![\w-])(?=(?:([\w-]++)\\?["']?(?::?=|:-|: ?)|({_FLAG.pattern})(?:[ \t]|\\\s)[\s\\]*+(?!-))"""
+    r"""(?:\\?"([^"\\\n]{,4096}+)\\?"|'([^'\n]{,4096}+)'|([^\s'"&;|,(){}`\\]{1,4096}+)))"""
+)
+# A switch, a placeholder, a variable's value, a reference to a secret, or a path.
+_STANDS_FOR_ONE = re.compile(
+    r"(?is:true|false|none|null|(dis|en)abled|<.*>|\[.*]|\$[{(].*|\$[a-z_]\w*|(env|k8s|gsm):.*|--.*)"
+    r"|(?![A-Za-z0-9+/]{40}$)(~|[a-z0-9_.-]*+|(gs|s3):/)/[\w./-]*"  # An AWS key may start like a path.
+)
+_PLAIN = re.compile(r"[\d_.]{1,11}([eE][-+]?\d{1,2})?|[a-z_]{1,12}|[A-Z_]{1,12}")
 _RANDOM = re.compile(
     r"(?<![A-Za-z0-9])(?=[0-9]*+[A-Za-z])(?=[A-Za-z]*+[0-9])[A-Za-z0-9]{12}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+    r"|^[A-Za-z0-9+/]{40}$"
 )
-_SHORTEST_VALUE = 8
-_SHORTEST_RANDOM = 16
-
-# Each has the secret part as its one group.
-_SHAPES = tuple(
+# Each has the secret part as its one group. Most start with plain text, for which a search is fast enough for logs.
+SHAPES = tuple(
     re.compile(pattern, re.ASCII)
     for pattern in (
         # A login has a password other than $NAME, or is long.
@@ -47,79 +37,74 @@ _SHAPES = tuple(
         # A password with a slash, as in an AWS key. Digits before the slash are a port.
         r"://([\w.-]++:(?!\d*+/)[\w.+=!~-]++/[\w.+=!~/-]++)@(?!sha\d+:)",
         # Other programs mean something else by -u, so it must stand in curl's own command.
-        rf"\bcurl\b(?:(?!\bcurl\b|&&)[^;|\n]|(?<=\\)\n)*?\s(?:{_LOGIN_FLAG.pattern})[ =]\\?[\"']?"
+        rf"curl\b(?:(?!\bcurl\b|&&)[^;|\n]|(?<=\\)\n)*?\s(?:{_LOGIN_FLAG.pattern})[ =]\\?[\"']?"
         r"([^\s:\"']++:(?!\$[{(]|\$\w++(?![^\s\"'\\;]))[^\s\"'\\;]++)",
-        r"Authorization[:=] ?(?:Basic|[Tt]oken)(?: |%20)([\w+/-]{12,}=*)",
-        r"\b(hf_[A-Za-z0-9]{30,}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{40,}|gl(?:pat|dt|rt)-[\w-]{20,})",
-        r"\b((?:xox[abpr]|xapp)-[\w-]{20,}|AIza[\w-]{35}|ya29\.[\w.-]{30,})",
-        r"\b(sk-(?:proj|svcacct|ant)-[\w-]{40,}|sk-[A-Za-z0-9]{48,})",
+        r"Authorization['\"]?[:=] ?['\"]?(?:Basic|[Tt]oken)(?: |%20)([\w+/-]{12,}=*)",
+        r"(hf_[A-Za-z0-9]{30,})",
+        r"(g(?:h[pousr]_[A-Za-z0-9]{30,}|ithub_pat_\w{40,}|l(?:pat|dt|rt)-[\w-]{20,}))",
+        r"(x(?:ox[abpr]|app)-[\w-]{20,})",
+        r"(AIza[\w-]{35})",
+        r"(ya29\.[\w.-]{30,})",
+        r"(eyJ[\w-]{10,}+\.eyJ[\w-]++\.[\w-]++)",
+        r"(sk-(?<!\wsk-)(?:(?:proj|svcacct|ant)-[\w-]{40,}|[A-Za-z0-9]{48,}))",
         r"hooks\.slack\.com/(?:services|triggers|workflows)/([\w/]{20,})",
-        r"\b[Bb]earer(?: |%20)([\w.~+/-]{20,}=*)",
-        r"\bwandb login (?:--\w+ ){,3}([\w-]{40,})",
+        r"earer(?<=[Bb]earer)(?: |%20)([\w.~+/-]{20,}=*)",
+        r"wandb(?:_v1_| login (?:--\w+ ){,3})([\w-]{40,})",
         r"PRIVATE KEY-----(?:\s|\\n|(?:Proc-Type|DEK-Info): [\w,-]++)*+([A-Za-z0-9+/=\s\\]{32,})",
     )
 )
 
 
-class Credential(NamedTuple):
-    key: str
-    value: str
+def credentials_in(data: Any, key: str = "") -> dict[str, list[str]]:
+    """By dotted key, in a spec as plain data, or in its part under `key`."""
+    found: dict[str, list[str]] = {}
+    map_texts(data, lambda at, name, text: found.setdefault(at, _in_text(at, name, text)), key)
+    return {at: values for at, values in found.items() if values}
 
 
-def credentials_in(data: Any, key: str = "") -> list[Credential]:
-    """In a spec as plain data, or in its part under `key`."""
-    return [Credential(at, value) for at, name, text in texts_in(data, key) for value in _in_text(at, name, text)]
-
-
-def texts_in(data: Any, key: str = "", name: str = "") -> Iterator[tuple[str, str, str]]:
-    """Each text, after its dotted key and the name of the variable or flag whose value it is."""
+def map_texts(data: Any, change: Callable[[str, str, str], Any], key: str = "", name: str = "") -> Any:
+    """`change` gets each text after its dotted key and the name of the variable or flag whose value it is."""
     if isinstance(data, dict):
-        for field, item in data.items():
-            paired = data.get("name") if field == "value" else None  # Kubernetes lists variables so.
-            yield from texts_in(item, f"{key}.{field}".lstrip("."), paired if isinstance(paired, str) else "")
-    elif isinstance(data, list):
-        for index, item in enumerate(data):
-            before = data[index - 1] if index else None
-            flag = before if isinstance(before, str) and _FLAG.fullmatch(before) else ""
-            if isinstance(before, str) and _LOGIN_FLAG.fullmatch(before) and str(data[0]).rpartition("/")[2] == "curl":
-                flag = _CURL_LOGIN
-            yield from texts_in(item, f"{key}.{index}", flag)
-    elif isinstance(data, str):
-        yield key, variable[1] if (variable := _VARIABLE_KEY.search(key)) else name, data
-
-
-def is_plain(value: str) -> bool:
-    """Whether it is a number or a short word. Ordinary logs are full of those."""
-    return bool(_NUMBER.fullmatch(value) or _SHORT_WORD.fullmatch(value))
+        paired = {"value": str(data.get("name", ""))}  # Kubernetes lists variables so.
+        return {at: map_texts(data[at], change, f"{key}.{at}".lstrip("."), paired.get(at, "")) for at in data}
+    if isinstance(data, list):
+        return [map_texts(item, change, f"{key}.{at}", _flag_before(data, at)) for at, item in enumerate(data)]
+    return (
+        change(key, found[1] if (found := _VARIABLE_KEY.search(key)) else name, data) if isinstance(data, str) else data
+    )
 
 
 def looks_random(value: str) -> bool:
     """As a generated key does, and a name, a number or a path does not."""
-    return len(value) >= _SHORTEST_RANDOM and bool(_RANDOM.search(value) or _AWS_KEY.fullmatch(value))
+    return len(value) >= 16 and bool(_RANDOM.search(value))
+
+
+def _flag_before(words: list[Any], at: int) -> str:
+    before = str(words[at - 1]) if at else ""
+    if _LOGIN_FLAG.fullmatch(before) and str(words[0]).endswith("curl") and str(words[at]).partition(":")[2]:
+        return "--password"
+    return before if _FLAG.fullmatch(before) else ""
 
 
 def _in_text(key: str, name: str, text: str) -> list[str]:
-    if name == _CURL_LOGIN and (password := text.partition(":")[2]) and not password.startswith("$("):
-        return [text]
     is_variable = bool(name) and not name.startswith("--")
-    if _is_secret(name or key, text, is_variable=is_variable):
+    if _is_credential(name or key.rpartition(".")[2].replace("key", "", key.endswith(".key")), text, is_variable):
         return [text]
-    found = [value for shape in _SHAPES for value in shape.findall(text)]
-    for assignment in (each for pattern in _ASSIGNMENTS for each in pattern.finditer(text)):
-        value = assignment["double"] or assignment["single"] or assignment["bare"] or ""
-        if _is_secret(assignment["name"], value, is_variable=False):
-            found.append(value)
-    return list(dict.fromkeys(found))
+    named = ((word or flag, "".join(values)) for word, flag, *values in _ASSIGNMENT.findall(text))
+    found = [value for shape in SHAPES for value in shape.findall(text)]
+    return list(dict.fromkeys(found + [value for word, value in named if _is_credential(word, value, False)]))
 
 
-def _is_secret(name: str, value: str, *, is_variable: bool) -> bool:
-    """Training programs have many settings about tokens, so only a variable or a password is taken at its name."""
-    if len(value) < _SHORTEST_VALUE or not _SECRET_NAME.search(name) or _STANDS_FOR_ONE.fullmatch(value):
+def _is_credential(name: str, value: str, is_variable: bool) -> bool:
+    """People choose plain passwords. Programs have many settings about tokens, so there a key must look random."""
+    name = re.sub(r"-|(?<=[a-z])(?=[A-Z])", "_", name).upper()
+    is_password = _PASSWORD.search(name)
+    if len(value) < 4 or not (is_password or _KEY.search(name)) or _HARMLESS.search(name):
         return False
-    if _PATH.fullmatch(value):
-        return name.upper().endswith("ACCESS_KEY") and bool(_AWS_KEY.fullmatch(value))
-    if _PASSWORD_NAME.search(name):
-        return is_variable or not value.startswith("--")
-    if is_plain(value):
+    if _STANDS_FOR_ONE.fullmatch(value):
         return False
-    return (is_variable and not _HARMLESS_NAME.search(name)) or (looks_random(value) and "://" not in value)
+    if is_password and (is_variable or "PASSW" in name or not _PLAIN.fullmatch(value)):
+        return True
+    return (
+        len(value) >= 8 and not _PLAIN.fullmatch(value) if is_variable else looks_random(value) and "://" not in value
+    )

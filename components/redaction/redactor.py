@@ -1,49 +1,49 @@
-"""Keeping secret values out of what is stored or shown, including those that a spec holds as plain text."""
+"""Keeping secret values out of what is stored or shown."""
 
 import json
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 from urllib.parse import quote
 
-from components.redaction.detection import VARIABLE_PREFIX, Credential, credentials_in, is_plain, looks_random
+from components.redaction.detection import SHAPES, credentials_in, looks_random, map_texts
 
-_HIDDEN = "[secret]"
-_SHORTEST = 4  # Anything shorter is all over an ordinary log.
-
-# What is only read by people hides whatever may be a secret.
-_MAYBE_SECRET = re.compile(rf"{VARIABLE_PREFIX}\w*(TOKEN|SECRET|PASSW(OR)?D|CREDENTIALS?|KEY)$", re.I)
+HIDDEN = "[secret]"
+# An ordinary log is full of shorter texts, and of numbers and words of up to 7 characters.
+_TOO_COMMON = re.compile(r".{,3}|[\d.]{,7}|[A-Za-z_]{,7}")
 _ANY_LOGIN = re.compile(r"://(?!git@)[^\s/]{1,8192}@")  # Up to the last @, which a password may hold too.
 
 
 class Redactor:
-    """Hides known values in text."""
+    """Hides known values in text, and tokens of known shapes."""
 
-    def __init__(self, secrets: Iterable[str], mark: str = _HIDDEN) -> None:
-        self._mark = mark
+    def __init__(self, secrets: Iterable[str]) -> None:
         lines = {line.strip() for secret in secrets for line in secret.splitlines()}
-        self._found = _any_of(line for line in lines if len(line) >= _SHORTEST)
-        self._found_in_logs = _any_of(filter(is_hidden_in_logs, lines))
+        forms = {form for line in lines if is_hidden_in_logs(line) for form in _spellings(line)}
+        known = "|".join(map(_pattern, sorted(forms, key=len, reverse=True)))
+        self._patterns = [re.compile(f"({known})"), *SHAPES] if known else SHAPES
 
-    def __bool__(self) -> bool:
-        return self._found is not None
+    def finds(self, text: str) -> bool:
+        return any(pattern.search(text) for pattern in self._patterns)
 
     def text(self, text: str) -> str:
-        return self._found.sub(self._mark, text) if self._found else text
+        for pattern in self._patterns:
+            text = pattern.sub(lambda found: found[0].replace(found[1], HIDDEN), text)
+        return text
 
-    def log_line(self, line: str) -> str:
-        return self._found_in_logs.sub(self._mark, line) if self._found_in_logs else line
+    def log_line(self, line: str, figures: Callable[[str], object]) -> str:
+        """Where a secret is by chance part of what `figures` reads from the line, that place stays as it is."""
+        if (hidden := self.text(line)) == line or (wanted := figures(line)) in (None, figures(hidden)):
+            return hidden
+        for pattern in self._patterns:
+            for start, end in reversed([found.span(1) for found in pattern.finditer(line)]):
+                tries = (line[:start] + mark + line[end:] for mark in (HIDDEN, f'"{HIDDEN}"'))  # JSON needs quotes.
+                line = next((each for each in tries if figures(each) == wanted), line)
+        return line
 
 
 def is_hidden_in_logs(secret: str) -> bool:
-    """A plain number or short word is not, since a run is measured from its log, and steps are made of those."""
-    return len(secret) >= _SHORTEST and not is_plain(secret)
-
-
-def _any_of(secrets: Iterable[str]) -> re.Pattern[str] | None:
-    forms = sorted({form for secret in secrets for form in _spellings(secret)}, key=len, reverse=True)
-    return re.compile("|".join(map(_pattern, forms))) if forms else None
+    return not _TOO_COMMON.fullmatch(secret)
 
 
 def _spellings(secret: str) -> set[str]:
@@ -54,43 +54,28 @@ def _spellings(secret: str) -> set[str]:
 
 def _pattern(form: str) -> str:
     # A secret of digits is bound to turn up inside some longer number.
-    return rf"(?<![\d.]){form}(?!\.?\d)" if form.isascii() and form.isdigit() else re.escape(form)
+    return rf"(?<!\d)(?<!\d\.){form}(?!\.?\d)" if form.isascii() and form.isdigit() else re.escape(form)
 
 
 def without_logins(text: str) -> str:
-    return _ANY_LOGIN.sub(f"://{_HIDDEN}@", text)
+    return _ANY_LOGIN.sub(f"://{HIDDEN}@", text)
 
 
 def redact_for_display(value: Any, key: str = "") -> Any:
-    """A stored spec, or its value under `key`, as a report or an alert shows it."""
+    """A spec that may be from any release, or its value under `key`, as people see it."""
     value = replace_credentials(value, credentials_in(value, key), key=key)
-    return _map_texts(value, key, lambda key, text: _HIDDEN if _may_be_secret(key, text) else without_logins(text))
+    return map_texts(value, lambda _, __, text: without_logins(text) if "@" in text else text, key)
 
 
-def _may_be_secret(key: str, text: str) -> bool:
-    """People choose plain passwords, but keys and tokens are generated."""
-    return bool(_MAYBE_SECRET.search(key)) and ("PASSW" in key.upper() or not is_plain(text))
-
-
-def replace_credentials(data: Any, found: Sequence[Credential], *, key: str = "", mark: str = _HIDDEN) -> Any:
+def replace_credentials(
+    data: Any, found: Mapping[str, Sequence[str]], mark: Callable[[str, str], str] = lambda *_: HIDDEN, key: str = ""
+) -> Any:
     """Each is replaced under its own key. One that is too random to recur by chance is replaced everywhere."""
-    by_key = defaultdict(list)
-    for each in found:
-        by_key[each.key].append(each.value)
-    everywhere = Redactor((each.value for each in found if looks_random(each.value)), mark)
+    random = [value for values in found.values() for value in values if looks_random(value)]
 
-    def replace(key: str, text: str) -> str:
-        own = by_key.get(key, ())
-        changed = mark if text in own else everywhere.text(Redactor(own, mark).text(text))
-        return text if changed == text else changed  # Unchanged text keeps its type, which may say it had no quotes.
+    def replace(at: str, _: str, text: str) -> str:
+        present = sorted((value for value in (*found.get(at, ()), *random) if value in text), key=len, reverse=True)
+        # Unchanged text keeps its type, which may say that it had no quotes.
+        return re.sub("|".join(map(re.escape, present)), lambda each: mark(at, each[0]), text) if present else text
 
-    return _map_texts(data, key, replace) if found else data
-
-
-def _map_texts(value: Any, key: str, change: Callable[[str, str], Any]) -> Any:
-    """JSON data, with `change` applied to each string and its dotted key."""
-    if isinstance(value, dict):
-        return {name: _map_texts(item, f"{key}.{name}".lstrip("."), change) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_map_texts(item, f"{key}.{index}", change) for index, item in enumerate(value)]
-    return change(key, value) if isinstance(value, str) else value
+    return map_texts(data, replace, key) if found else data

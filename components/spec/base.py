@@ -79,7 +79,7 @@ def _variable_name(name: str) -> str:
 
 def _process_text(text: str) -> str:
     if "\0" in text:
-        raise ValueError("a process cannot be given text that holds a NUL character")
+        raise SecretValueError("a process cannot be given text that holds a NUL character")
     return text
 
 

@@ -22,6 +22,11 @@ def _compiled(pattern: str, key: str) -> re.Pattern[str]:
         raise ValueError(f"{key} is not a regular expression: {error}{fix}") from None
 
 
+def argument_variable(position: int | str) -> str:
+    """It bears a word of `command` that holds a credential. Shell text has no position."""
+    return f"MESHMARK_COMMAND{position}"
+
+
 class OwnMetric(Section):
     key: Annotated[str, Field(min_length=1)] | None = None
     """The key that holds the number in JSON lines. Dots lead into nested objects."""

@@ -10,6 +10,7 @@ from components.spec.base import (
     AnyCase,
     Count,
     Duration,
+    OneOrMany,
     ProcessText,
     SecretReference,
     SecretValueError,
@@ -71,11 +72,15 @@ def _source(text: str) -> str:
     return text
 
 
-def _inside_source(path: str) -> str:
+def _inside_source(path: str, example: str = "docker/Dockerfile") -> str:
     pure = PurePosixPath(path)
     if not pure.parts or pure.is_absolute() or ".." in pure.parts or "\0" in path:
-        raise ValueError("expected a path inside image.source and relative to it, such as docker/Dockerfile")
+        raise ValueError(f"expected a path inside image.source and relative to it, such as {example}")
     return str(pure)
+
+
+def _included(path: str) -> str:
+    return _inside_source(path.strip(), example="build/kernels.so")
 
 
 Address = Annotated[str, AfterValidator(_without_password)]
@@ -103,14 +108,18 @@ class ImageSection(Section):
     """A branch, a tag or a full commit id of a git URL, or of the repository that holds a directory. By default a URL's
     default branch, and a directory as it is. The local target runs a `command` in a scratch checkout of it.
     """
+    include: Annotated[tuple[Annotated[str, AfterValidator(_included)], ...], OneOrMany] | None = None
+    """Git-ignored files or folders that the image, or a local revision's checkout, does need. They are relative to
+    `source`, and may have `*` and `**`. One that matches nothing is refused.
+    """
     git_token: SecretReference | None = None
     """For a private https git URL: a reference to an access token, or to `USER:TOKEN`."""
-    dockerfile: Annotated[str, AfterValidator(_inside_source)] | None = None
+    dockerfile: Annotated[str, AfterValidator(lambda path: _inside_source(path))] | None = None
     """The Dockerfile, relative to `source`. By default `Dockerfile`, unless `base` is set."""
     target: Annotated[str, matching(r"[A-Za-z][\w.-]*", "the name of a stage in the Dockerfile")] | None = None
     """The Dockerfile's stage to build. By default the last."""
     args: dict[VariableName, Annotated[ProcessText, AfterValidator(_without_password)]] = Field(default_factory=dict)
-    """Build arguments. They are stored with the result, so keep secrets out. For a package mirror, meshmark's own
+    """Build arguments. An image keeps them, so a credential is refused. For a package mirror, meshmark's own
     images take `PIP_INDEX_URL`, `PIP_EXTRA_INDEX_URL`, `PIP_FIND_LINKS`, `PIP_NO_INDEX` and `PIP_TRUSTED_HOST`.
     """
     base: ImageName | None = None

@@ -15,6 +15,7 @@ from components.blobs.base import StoreError, absolute, is_remote
 from components.blobs.bucket import Bucket
 from components.core.errors import BadInputError
 from components.core.text import decode_text, near_match
+from components.spec.credentials import is_private, without_credentials
 from components.spec.document import MAX_BYTES, NO_SPEC, is_null, parse_document
 from components.spec.env_file import parse_env_file
 from components.spec.explain import InvalidDocumentError, problems_in
@@ -107,16 +108,26 @@ def resolve_spec(
     if isinstance(chosen := data.get("name"), str):
         data["name"] = _composed(chosen)
     if isinstance(data.get("env_file"), str) and isinstance(data.get("env", {}), dict):
-        env_file = data.pop("env_file")
-        variables = parse_env_file(read_text(env_file), env_file)
-        for change in changes:  # They may remove one of the file's.
-            if isinstance(change.get("env"), dict):
-                variables = merge(variables, change["env"], dict[str, str])
-        data["env"] = variables | data.get("env", {})
+        _read_env_file(data, changes)
     additions = [label for label, layer in ((SITE_FILE, site_keys), ("its overrides", changes)) if layer]
     loaded = _validated(data, called or (f"{source}, with {' and '.join(additions)}," if additions else source))
     _check_variable_count(loaded)
-    return loaded.model_copy(update={"results": absolute(loaded.results)})
+    return without_credentials(loaded.model_copy(update={"results": absolute(loaded.results)}))
+
+
+def _read_env_file(data: dict[str, Any], changes: Sequence[dict[str, Any]]) -> None:
+    location, own = data.pop("env_file"), data.get("env", {})
+    variables = parse_env_file(read_text(location), location)
+    private = [name for name, value in variables.items() if name not in own and is_private(name, value)]
+    for change in changes:  # They may remove one of the file's.
+        if isinstance(change.get("env"), dict):
+            variables = merge(variables, change["env"], dict[str, str])
+    # A variable that has moved to `secrets` may stay in a file that other programs read too.
+    moved = data["secrets"] if isinstance(data.get("secrets"), dict) else ()
+    data["env"] = {name: value for name, value in variables.items() if name not in moved} | own
+    earlier = data["origin"] if isinstance(data.get("origin"), dict) else {}
+    private = list(dict.fromkeys([*earlier.get("private", ()), *private]))
+    data["origin"] = earlier | {"env_file": absolute(location), "private": private}
 
 
 def _check_variable_count(spec: Spec) -> None:

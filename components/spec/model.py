@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from components.core.withheld import MARK
 from components.spec.base import (
     AnyCase,
     Count,
@@ -17,7 +18,7 @@ from components.spec.base import (
     Section,
     VariableName,
 )
-from components.spec.command import CommandWorkload, OwnMetric
+from components.spec.command import CommandWorkload, OwnMetric, argument_variable
 from components.spec.engine import EngineSection
 from components.spec.gate import Alerts, Gate
 from components.spec.hardware.resolve import Hardware, resolve_hardware
@@ -99,6 +100,13 @@ class Fault(Section):
     """For `slow`: the time added to each step."""
 
 
+class Origin(Section):
+    env_file: str | None = None
+    """The env file that was read. A later command, such as `resume`, takes its credentials from there again."""
+    private: tuple[str, ...] = ()
+    """The variables in `env` that only the stored spec may show."""
+
+
 class Spec(Section):
     format: Annotated[int, Field(ge=1, le=1)] = 1
     """The version of the spec format."""
@@ -125,7 +133,8 @@ class Spec(Section):
     env: dict[VariableName, ProcessText] = Field(default_factory=dict)
     """Variables for every host. They are stored with the result. The limit is 1,000,000 over all hosts."""
     env_file: str | None = None
-    """A file of NAME=VALUE lines, up to 4 MiB, read into `env` when the spec is loaded. `env` itself wins.
+    """A file of NAME=VALUE lines, up to 4 MiB, read into `env` when the spec is loaded. `env` itself wins. Most of its
+    values are private: see docs/secrets.md.
 
     - Nothing is expanded: `$HOME` arrives as those five characters.
     - A value without quotes runs to the end of its line, or to a `#` after a space. But an `export` line may set
@@ -138,7 +147,9 @@ class Spec(Section):
     secrets: dict[VariableName, SecretReference] = Field(default_factory=dict)
     """Variables for every host whose values are looked up at launch, and never stored. See docs/secrets.md."""
     not_secret: Annotated[tuple[str, ...], OneOrMany] | None = None
-    """Keys whose values look like credentials and are none, such as `env.HUB_SECRET`."""
+    """Keys whose values are neither credentials nor private, whatever they look like, such as `env.MODEL`."""
+    origin: Origin | None = None
+    """Where values came from. meshmark sets it in the specs that it stores."""
     workload: Annotated[BuiltinWorkload | CommandWorkload, Field(discriminator="kind")] = Field(
         default_factory=HelloWorkload
     )
@@ -160,6 +171,20 @@ class Spec(Section):
     def machines(self) -> Hardware:
         """The `hardware` section with everything derived from its name."""
         return resolve_hardware(self.hardware)
+
+    @property
+    def withheld(self) -> dict[str, tuple[str, str]]:
+        """The variables and arguments that held credentials: each one's key and text, by the variable that bears it."""
+        command = getattr(self.workload, "command", ())
+        words = {"": command} if isinstance(command, str) else {f".{at}": word for at, word in enumerate(command)}
+        texts = {name: (f"env.{name}", text) for name, text in self.env.items()}
+        texts |= {argument_variable(at[1:]): (f"workload.command{at}", word) for at, word in words.items()}
+        return {name: each for name, each in texts.items() if MARK.search(each[1])}
+
+    @property
+    def host_secrets(self) -> dict[str, str]:
+        """A reference for each variable that must reach the hosts outside their manifests."""
+        return self.secrets | {name: f"withheld:{name}" for name in self.withheld}
 
     @property
     def own_metrics(self) -> dict[str, OwnMetric]:

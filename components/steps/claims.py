@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from components.blobs.base import Blobs
 from components.contracts.result import Stored
+from components.core.errors import MeshmarkError
 from components.runs.ledger import Ledger
 from components.runs.run import Run
 from components.steps.engine_env import remote_engine
@@ -16,6 +17,11 @@ from components.steps.engine_env import remote_engine
 _STEP_VARIABLE = "MESHMARK_STEP"
 _TASK_VARIABLE = "MESHMARK_TASK_ID"
 _REPORT_ONLY_VARIABLE = "MESHMARK_REPORT_ONLY"
+_FIRST_STEPS = ("build-image", "check-ready")
+
+
+class SameCopyError(MeshmarkError):
+    """A copy of the benchmark came while one with the same parameters was under way."""
 
 
 class Claim(Stored):
@@ -47,14 +53,26 @@ def is_claimed(run: Ledger) -> bool:
 
 
 def take_step(run: Run) -> bool:
-    """Whether this task is the one that does its step for the run, among copies with the same parameters."""
-    name, mine = run.name(f"tasks/{os.environ.get(_STEP_VARIABLE, 'plan')}"), _own_task().encode()
-    return run.blobs.create(name, mine) or run.blobs.read(name) == mine
+    """Whether this task is the one that does its step for the run, among copies with the same parameters.
+
+    Such copies may only follow each other, since no step could tell its own run from the other's.
+    """
+    step, mine = os.environ.get(_STEP_VARIABLE, "plan"), _own_task()
+    name = run.name(f"tasks/{step}")
+    if run.blobs.create(name, mine.encode()) or run.blobs.read(name) == mine.encode():
+        return True
+    if run.is_closed():
+        return False
+    run.blobs.create(run.name(f"refused/{step}/{mine}"), b"")
+    raise SameCopyError(
+        f"Run {run.id} is under way in this pipeline with the same parameters, and two such copies cannot be told "
+        "apart. Give each a run_id of its own, or order them with .after()."
+    )
 
 
 def turn_away_tasks(run: Run) -> None:
     """For a run that is over. A later copy's task must not take the place of one that never came."""
-    for step in ("build-image", "check-ready"):
+    for step in _FIRST_STEPS:
         run.blobs.create(run.name(f"tasks/{step}"), b"")
 
 
@@ -80,7 +98,8 @@ def runs_to_finish(runs: list[Run]) -> list[Run]:
     """
     blobs, folder = runs[0].blobs, runs[0].name("exit-tasks")
     blobs.create(f"{folder}/{_own_task()}", b"")
-    if len(runs) == 1 or len(blobs.children(folder)) >= len(runs):
+    refused = max(sum(len(blobs.children(run.name(f"refused/{step}"))) for run in runs) for step in _FIRST_STEPS)
+    if len(blobs.children(folder)) >= len(runs) + refused:
         return runs
     return [run for run in runs if run.is_closed() or run.halted()]
 

@@ -12,10 +12,10 @@ _HARMLESS = re.compile(r"(?!true$|false$|null$|NaN$|Infinity$)[A-Za-z/][\w ./:=,
 _REWRITTEN = {"python3": "python%33", "kfp-workspace": "kfp%2Dworkspace"}
 
 
-def encode(text: str) -> str:
+def encode(text: str, *, always: bool = False) -> str:
     """The text itself where that is safe, so that a console shows it as it was typed."""
     safe = _HARMLESS.fullmatch(text) and not text.startswith(_PREFIX) and not any(word in text for word in _REWRITTEN)
-    if safe or not text:
+    if (safe and not always) or not text:
         return text
     quoted = quote(text, safe=" /:=,", errors="surrogateescape")
     for word, disguise in _REWRITTEN.items():
@@ -24,7 +24,8 @@ def encode(text: str) -> str:
 
 
 def decode(parameter: str) -> str:
-    """Plain text passes through, since people type parameters too."""
+    """Plain text passes through, since people type parameters too. Encoded text ends with its line."""
     if not parameter.startswith(_PREFIX):
         return parameter
-    return unquote(parameter.removeprefix(_PREFIX), errors="surrogateescape")
+    line, end, rest = parameter.removeprefix(_PREFIX).partition("\n")
+    return unquote(line, errors="surrogateescape") + end + decode(rest)

@@ -1,5 +1,6 @@
 """What `build-image` and `check-ready` each do first: resolve the spec, and open the run or find it open."""
 
+import os
 import re
 import shlex
 from collections.abc import Callable
@@ -9,10 +10,11 @@ from components.blobs.base import Blobs, StoreError
 from components.blobs.store import open_blobs
 from components.core.errors import BadInputError, CancelledError, MeshmarkError, UnavailableError
 from components.core.outcome import Outcome
+from components.core.variables import OWNER_VARIABLE
 from components.runs.progress import Progress, ProgressWriter, read_progress
 from components.runs.run import Run
+from components.spec.credentials import refuse, withheld_keys
 from components.spec.load import load_spec, read_text, site_results
-from components.spec.marks import refuse_marks
 from components.spec.model import Spec
 from components.steps import remote_checks
 from components.steps.claims import Claim, claim_of, claimed_runs, is_claimed, own_claim, runs_of_copies, take_step
@@ -66,7 +68,8 @@ def spec_from_parameters(spec: str, overrides: str, site: str) -> Spec:
 
 def _accepted(spec: str, overrides: str, site: str) -> Spec:
     resolved = spec_from_parameters(spec, overrides, site)
-    refuse_marks(resolved.model_dump(mode="json", exclude_none=True))
+    if OWNER_VARIABLE not in os.environ:  # Only `meshmark run` can hand a credential from step to step.
+        refuse(withheld_keys(resolved), "a pipeline's parameters")
     if (engine := remote_engine()) is None:
         return resolved
     checks = (remote_checks.local_dependencies, remote_checks.missing_settings, remote_checks.missing_uploads)

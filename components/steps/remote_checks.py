@@ -8,6 +8,7 @@ from components.core.errors import BadInputError
 from components.images import naming
 from components.images.host_image import local_source
 from components.spec.base import format_duration
+from components.spec.credentials import describe_credential, withheld_keys
 from components.spec.model import Spec
 from components.spec.workload import LlmWorkload
 from components.steps.engine_env import StepEngine
@@ -29,6 +30,7 @@ def local_dependencies(spec: Spec) -> list[str]:
             "Set target.kind to job, jobset, ray or batch, or use --engine local."
         ]
     problems = [*_local_files(spec), *_local_secrets(spec)]
+    problems += (describe_credential(key, "the store or a request") for key in withheld_keys(spec))
     if (pods := spec.target.pods) and pods.context:
         problems.append(
             "target.context is in your kubeconfig, which steps do not have. Set target.cluster to a GKE cluster, "

@@ -3,7 +3,6 @@
 import json
 import os
 
-from components.spec.marks import refuse_marks
 from components.spec.model import Spec
 from components.steps.parameters import decode
 from components.steps.step_context import plain_errors
@@ -22,7 +21,6 @@ def load_variables() -> None:
     given = json.loads(decode(settings))
     spec = Spec.model_validate({"cloud": {"project": given["project"]}})
     with plain_errors():
-        refuse_marks(given["env"], "engine.env")
         os.environ.update(given["env"])
         os.environ.update({name: resolve_secret(reference, spec) for name, reference in given["secrets"].items()})
 

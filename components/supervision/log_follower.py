@@ -12,6 +12,7 @@ from components.runs.attempts import Attempt
 from components.runs.logs import LogCopier
 from components.supervision.host_progress import HostProgress
 from components.supervision.log_budget import Budget
+from components.supervision.log_redactor import LogRedactor
 from components.workloads.base import Workload
 from trainer.records import Record
 
@@ -92,12 +93,11 @@ class LogFollower:
         if host not in self._copiers:
             seen = self.progress[host] = HostProgress()
             followed, parse = host in self._followed, self._workload.parser()
+            redactor = LogRedactor(self._redactor, self._workload)
 
             def read(cursor: str) -> tuple[list[LogLine], str]:
                 lines, cursor = self._target.read_log(self._gang, host, cursor)
-                if self._redactor:
-                    lines = [LogLine(line.time, self._redactor.log_line(line.text)) for line in lines]
-                return lines, cursor
+                return redactor.hide(lines), cursor
 
             def sink(line: LogLine) -> None:
                 record = parse(line)

@@ -337,7 +337,7 @@ class Supervisor:
     def _redactor(self) -> Redactor:
         """For the secrets that this step is allowed to read."""
         values = []
-        for reference in self._run.spec.secrets.values():
+        for reference in self._run.spec.host_secrets.values():
             with suppress(MeshmarkError):
                 values.append(resolve_secret(reference, self._run.spec))
         return redactor_for(self._run.spec, values)

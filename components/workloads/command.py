@@ -3,7 +3,7 @@
 from typing import Any
 
 from components.contracts.readiness import Finding, Level
-from components.spec.command import CommandWorkload
+from components.spec.command import CommandWorkload, argument_variable
 from components.spec.model import Spec
 from components.workloads.base import MIN_MEASURED_STEPS, Expectations, Program
 from components.workloads.environment import environment_script
@@ -42,13 +42,11 @@ _MAXTEXT_ON_CPUS = (
 _MAKE_OUTPUT = 'case $MESHMARK_OUTPUT in /*) mkdir -p "$MESHMARK_OUTPUT" 2>/dev/null;; esac'
 
 
-def _startup_script(platform: str, section: CommandWorkload) -> str:
+def _startup_script(platform: str, section: CommandWorkload, start: str) -> str:
     variables = _MAXTEXT_VARIABLES | (_AXLEARN_TPU_VARIABLES if platform == "tpu" else _AXLEARN_VARIABLES)
     lines = [f'export {name}="${{{name}-{value}}}"' for name, value in variables.items()]
     lines += [_MAKE_OUTPUT, environment_script(section.command)]
-    return "\n".join(
-        [*lines, *(_MAXTEXT_ON_CPUS if (platform, section.parser) == ("cpu", "maxtext") else ()), 'exec "$@"']
-    )
+    return "\n".join([*lines, *(_MAXTEXT_ON_CPUS if (platform, section.parser) == ("cpu", "maxtext") else ()), start])
 
 
 class Command:
@@ -75,7 +73,15 @@ class Command:
         env = {"PYTHONUNBUFFERED": "1", "MESHMARK_SLICES": str(machines.slices)}
         if machines.platform == "cpu":
             env |= {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(machines.devices_per_host)}
-        return Program(("/bin/sh", "-c", _startup_script(machines.platform, self._section), "meshmark", *argv), env)
+        script = _startup_script(machines.platform, self._section, self._start(len(argv)))
+        return Program(("/bin/sh", "-c", script, "meshmark", *argv), env)
+
+    def _start(self, count: int) -> str:
+        """A word that held a credential comes from a secret variable, in place of the argument with its mark."""
+        is_text, secret = isinstance(self._section.command, str), self._spec.withheld
+        names = [argument_variable("" if is_text and at == count - 1 else at) for at in range(count)]
+        words = [f'"${{{name if name in secret else at + 1}}}"' for at, name in enumerate(names)]
+        return " ".join(["exec", *(words if secret.keys() & names else ['"$@"'])])
 
     def parser(self) -> Parser:
         section = self._section

@@ -7,7 +7,6 @@ axlearn/cloud/gcp/jobset_utils.py, and docs/frameworks/maxtext/README.md of NVID
 import re
 from collections.abc import Mapping
 
-from components.spec.credentials import redactor_for
 from components.spec.hardware.resolve import Hardware
 from components.spec.model import Spec
 
@@ -65,7 +64,7 @@ def recorded_flags(spec: Spec) -> dict[str, str]:
     if not spec.hardware.compiler_flags:
         return {}
     variable, field = _VARIABLES[spec.machines.platform]
-    return {field: redactor_for(spec).text(env_with_flags(spec)[variable])}
+    return {field: env_with_flags(spec)[variable]}
 
 
 def _flags_for(machines: Hardware) -> Mapping[str, str]:

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from components.spec.credentials import private_values
 from components.steps.remote_checks import local_dependencies, missing_uploads
-from pipelines.dag.compiler import compile_pipeline, left_out_of_pipeline, missing_from_site
+from pipelines.dag.compiler import compile_pipeline, missing_from_site
 from pipelines.dag.yaml_file import DEFAULT_STEPS_IMAGE
 
 
@@ -13,7 +14,7 @@ from pipelines.dag.yaml_file import DEFAULT_STEPS_IMAGE
 class Compiled:
     steps_image: str
     missing: list[str]  # What keeps it from running on a remote engine.
-    redacted: list[str]  # The credentials that it lacks, without which its steps refuse to go on.
+    private: list[str]  # The variables for whose sake the spec is in the results store, and not in the YAML.
 
 
 def compile_to(output: Path, spec: str, overrides: Sequence[str], steps_image: str | None = None) -> Compiled:
@@ -21,5 +22,5 @@ def compile_to(output: Path, spec: str, overrides: Sequence[str], steps_image: s
     return Compiled(
         steps_image=resolved.engine.steps_image or DEFAULT_STEPS_IMAGE,
         missing=[*local_dependencies(resolved), *missing_from_site(resolved), *missing_uploads(resolved)],
-        redacted=left_out_of_pipeline(resolved),
+        private=list(private_values(resolved)),
     )

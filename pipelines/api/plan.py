@@ -7,7 +7,7 @@ from components.contracts.readiness import Finding, Level
 from components.experiments.planning import confirmation_warnings
 from components.images.host_image import describe_image
 from components.lifecycle.readiness import check_readiness, prospective_gang
-from components.spec.credentials import exposure_warnings
+from components.spec.credentials import for_display
 from components.spec.model import Spec
 from components.targets.registry import open_target
 from components.workloads.fit import compile_for_target
@@ -19,14 +19,15 @@ _EXAMPLE_RUN_ID = "run-id"
 
 def plan_run(spec: Spec, *, compile_step: bool = False) -> dict[str, Any]:
     """A document for people to read. The workload adds sections of its own. It needs no network."""
+    shown = for_display(spec)
     planned: dict[str, Any] = {
-        "spec": spec.model_dump(mode="json", exclude_none=True),
-        "manifests": open_target(spec).manifests(prospective_gang(spec, _EXAMPLE_RUN_ID)),
+        "spec": shown.model_dump(mode="json", exclude_none=True),
+        "manifests": open_target(shown).manifests(prospective_gang(shown, _EXAMPLE_RUN_ID)),
         "hardware": spec.machines.to_json(),
         "image": describe_image(spec),
         **open_workload(spec).describe(),
     }
-    if warnings := [*exposure_warnings(spec), *confirmation_warnings(spec)]:
+    if warnings := confirmation_warnings(spec):
         planned["warnings"] = [*planned.get("warnings", []), *warnings]
     if compile_step:
         planned["compiled"] = compile_for_target(spec)

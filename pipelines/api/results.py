@@ -45,7 +45,7 @@ def find_result(blobs: Blobs, text: str) -> Result:
 
 
 def compare_runs(blobs: Blobs, a: str, b: str) -> Pair:
-    return compare_pair(find_result(blobs, a), find_result(blobs, b))
+    return compare_pair(find_result(blobs, a), find_result(blobs, b), blobs)
 
 
 def accept_run(blobs: Blobs, text: str, note: str = "", *, undo: bool = False) -> Accepted:

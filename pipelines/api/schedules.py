@@ -31,11 +31,11 @@ class Scheduled:
 
 
 def create_schedules(
-    specs: Sequence[Spec], engine: str, timetable: Timetable, warn: Warn, *, dry_run: bool = False
+    specs: Sequence[Spec], engine: str, timetable: Timetable, warn: Warn, *, dry_run: bool = False, frozen: bool = False
 ) -> Scheduled:
     timing = parse_timing(timetable.cron, open_remote_engine(engine, specs[0]).timezone_for(timetable.timezone))
     timings = scheduling.staggered(timing, len(specs), timetable.stagger)
-    warnings = scheduling.check(specs, engine, timings, dry_run=dry_run)
+    warnings = scheduling.check(specs, engine, timings, dry_run=dry_run, may_freeze=frozen)
     for warning in warnings:
         warn(warning)
     if not dry_run:

@@ -11,14 +11,12 @@ from pathlib import Path
 from components.blobs.bucket import Bucket
 from components.core.errors import BadInputError, UnavailableError
 from components.core.text import Warn
-from components.spec.credentials import exposure_warnings
-from components.spec.document import NO_SPEC
-from components.spec.load import SITE_FILE, load_spec, read_site
+from components.spec.load import SITE_FILE, read_site
 from pipelines.api.site_notes import new_defaults
 from pipelines.setup.layout import Layout
 from pipelines.setup.remarks import left_to_the_user
 from pipelines.setup.script import setup_script, teardown_script
-from pipelines.setup.site_file import BACKUP, has_comments, site_with, write_site
+from pipelines.setup.site_file import shown_site, site_with, write_site
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,13 +43,13 @@ def set_up(
     if read_site() != before:
         say(f"Wrote {SITE_FILE}. {new_defaults(layout.site_words)}")
     site = read_site() if applied else site
-    return Setup(engine=layout.engine_name, script=script, site=site, applied=applied, warnings=warnings)
+    return Setup(engine=layout.engine_name, script=script, site=shown_site(site), applied=applied, warnings=warnings)
 
 
 def change_site(changes: Sequence[str], warn: Warn, *, dry_run: bool = False) -> tuple[str, bool]:
-    """The site file's text after these KEY=VALUE changes, and whether the file was written."""
+    """The site file's text after these KEY=VALUE changes, without credentials, and whether the file was written."""
     text = site_with(changes)
-    return text, bool(changes) and not dry_run and _write_site(text, warn)
+    return shown_site(text), bool(changes) and not dry_run and _write_site(text, warn)
 
 
 def prepare_bucket(uri: str, *, dry_run: bool = False) -> None:
@@ -62,11 +60,8 @@ def prepare_bucket(uri: str, *, dry_run: bool = False) -> None:
 
 
 def _write_site(text: str, warn: Warn) -> bool:
-    had_comments = has_comments(read_site())
-    if (changed := write_site(text)) and had_comments:
-        warn(f"The comments in {SITE_FILE} were not kept. The file as it was is now {BACKUP}.")
-    for warning in exposure_warnings(load_spec(NO_SPEC, site=text)) if changed else ():
-        warn(warning)
+    if (changed := text != read_site()) and (backup := write_site(text)):
+        warn(f"The comments in {SITE_FILE} were not kept. The file as it was is now {backup}.")
     return changed
 
 

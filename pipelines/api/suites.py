@@ -19,7 +19,6 @@ from components.runs.experiment import Experiment
 from components.runs.ledger import checked_run_id
 from components.runs.run import ALERT_PROBLEM, Run
 from components.runs.suite import Suite, SuitePlan, latest_result, suite_names
-from components.spec.credentials import exposure_warnings
 from components.spec.model import Spec
 from components.suites.file import SuiteFile
 from components.suites.load import load_suite
@@ -59,7 +58,7 @@ def plan_suite(location: str, overrides: Sequence[str], engine: str, *, dry_run:
 
     def check(spec: Spec) -> None:
         open_target(spec).manifests(prospective_gang(spec, "run-id"))
-        warnings.extend([*exposure_warnings(spec), *open_workload(spec).describe().get("warnings", ())])
+        warnings.extend(open_workload(spec).describe().get("warnings", ()))
         if open_engine(engine, spec).steps_run is not StepsRun.HERE:
             warnings.extend(validate(spec, open_remote_engine(engine, spec), dry_run=dry_run))
 
@@ -91,13 +90,16 @@ def run_suite(planned: PlannedSuite, display: Display, run_id: str | None = None
     return suite
 
 
-def apply_suite(planned: PlannedSuite, cron: str | None, timezone: str | None, *, dry_run: bool) -> Applied:
+def apply_suite(
+    planned: PlannedSuite, cron: str | None, timezone: str | None, *, dry_run: bool, frozen: bool = False
+) -> Applied:
     plan, engine = planned.plan, open_remote_engine(planned.engine, planned.plan.spec)
     if (cron := cron or planned.file.cron) is None:
         raise BadInputError("The suite has no time to run at. Give --cron '0 2 * * *', or put cron in its file.")
     timing = parse_timing(cron, engine.timezone_for(timezone or planned.file.timezone))
-    warnings = [each for benchmark in plan.benchmarks for each in scheduling.frozen_warnings(benchmark.spec)]
-    warnings = list(dict.fromkeys([*planned.warnings, *warnings, *scheduling.summer_time_warnings(timing)]))
+    for benchmark in plan.benchmarks:
+        scheduling.refuse_frozen(benchmark.spec, may_freeze=frozen)
+    warnings = list(dict.fromkeys([*planned.warnings, *scheduling.summer_time_warnings(timing)]))
     if dry_run:
         return Applied(timing=timing, warnings=warnings, request=suites.preview_schedule(engine, plan, timing))
     schedule, action = suites.apply_schedule(engine, plan, timing)

@@ -12,7 +12,6 @@ from components.experiments.sweep import SweepPoint
 from components.history.index import POINT_MARK, benchmark_names
 from components.history.scaling import ScalePoint, scaling_curves
 from components.reports.dashboard import store_dashboard
-from components.spec.credentials import exposure_warnings
 from pipelines.api.run import Display, run_benchmark
 from pipelines.api.site_notes import with_store_origin
 
@@ -26,13 +25,9 @@ class Swept:
 
 
 def sweep_warnings(points: Sequence[SweepPoint]) -> list[str]:
-    warnings = list(dict.fromkeys(each for point in points for each in exposure_warnings(point.spec)))
     folders = [folder for point in points if (folder := getattr(point.spec.workload, "checkpoint_dir", None))]
-    if len(set(folders)) < len(folders):
-        warnings.append(
-            "The points share workload.checkpoint_dir, so each resumes where the last one ended. Set it to null."
-        )
-    return warnings
+    shared = "The points share workload.checkpoint_dir, so each resumes where the last one ended. Set it to null."
+    return [shared] if len(set(folders)) < len(folders) else []
 
 
 def run_sweep(points: Sequence[SweepPoint], engine: str, display: Display, say: Callable[[str], None]) -> Swept:

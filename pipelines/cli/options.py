@@ -30,6 +30,9 @@ OverridesArgument = Annotated[
 ]
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help=RUN_HELP, autocompletion=completion.runs)]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON value and nothing else.")]
+FrozenOption = Annotated[
+    bool, typer.Option("--frozen", help="Accept that every run tests the source or image as it is now.")
+]
 DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Say what would be done, and do nothing.")]
 ResultsOption = Annotated[
     str | None, typer.Option("--results", help="The results store. By default the site file's, or else .meshmark.")

@@ -1,56 +1,87 @@
 """Compiling a spec and a site into the pipeline."""
 
+import hashlib
 import shlex
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from components.blobs.base import is_remote
+from components.blobs.store import open_blobs
 from components.core.errors import BadInputError
 from components.core.scratch import scratch_folder
+from components.spec.credentials import hidden_in, hidden_override, private_values, refuse, withheld_keys
+from components.spec.document import parse_document
 from components.spec.load import find_spec, load_spec, presets, read_site, read_spec
-from components.spec.marks import left_out, marked_keys
 from components.spec.model import Spec
-from components.spec.redaction import LayerRedactor
 from components.spec.writing import write_document
 from components.steps.parameters import encode
 from components.steps.remote_checks import missing_settings
-from pipelines.dag.step_env import step_environment, step_variables
+from pipelines.dag.step_env import step_environment
 from pipelines.dag.yaml_file import DEFAULT_STEPS_IMAGE, write_pipeline
+
+# How kfp starts the file.
+_OWN_HEADER = b"# PIPELINE DEFINITION\n# Name: meshmark\n"
 
 
 def compile_pipeline(path: Path, spec: str, overrides: Sequence[str], steps_image: str | None = None) -> Spec:
-    """Checks the spec, and compiles it in, so that the YAML needs no file from this machine.
-
-    Returns the spec as the steps will find it, with a mark for each credential that was left out.
-    """
-    if path.suffix not in (".yaml", ".yml"):
-        raise BadInputError(f"Engines read a pipeline only from a .yaml or .yml file, and -o is {path}.")
+    """Checks the spec, and compiles it in, so that the YAML needs no file from this machine."""
+    _check_output(path)
     site = read_site()
-    chosen_image = [f"engine.steps_image={steps_image}"] if steps_image else []
-    resolved = load_spec(spec, [*overrides, *chosen_image], site)
-    source, text, name = find_spec(spec)
-    without, layers = LayerRedactor(resolved), read_spec(spec).layers
-    if any("env_file" in each for each in (site, *layers, *overrides)):
-        overrides = [*overrides, "env_file=null", *(_variable(key, value) for key, value in resolved.env.items())]
-    if not is_remote(source) and (source == spec.strip() or spec.strip().lower() not in presets()):
-        # Text has no file name to take the benchmark's name from.
-        overrides = [f"name={name}", *overrides] if resolved.name == name else overrides
-        spec = without.document(text) if len(layers) == 1 else _as_one_text([without.data(each) for each in layers])
-    site, overrides = without.document(site), [without.override(word) for word in overrides]
+    resolved = load_spec(spec, [*overrides, *([f"engine.steps_image={steps_image}"] if steps_image else [])], site)
+    refuse(withheld_keys(resolved), "a compiled YAML")
+    if private_values(resolved):
+        spec, overrides, site = stored_spec(resolved), [], ""
+    else:
+        if resolved.origin and resolved.origin.env_file:
+            overrides = [*overrides, "env_file=null", *(_variable(key, value) for key, value in resolved.env.items())]
+        overrides = [hidden_override(word, resolved) for word in overrides]
+        spec, site = _portable(spec, resolved), _cleaned(site, resolved)
     # KFP's console reads artifacts with an identity of its own, which has no access to the results.
     root = resolved.engine.root if resolved.engine.endpoint else vertex_root(resolved)
     write_pipeline(
         path,
         spec=encode(spec),
-        overrides=encode(shlex.join(overrides)),
+        overrides=encode(shlex.join(overrides), always=True),
         site=encode(site),
         root=root,
         **_fixed(resolved),
     )
-    return load_spec(spec, [*overrides, *chosen_image], site)
+    return resolved
+
+
+def stored_spec(spec: Spec, *, dry_run: bool = False) -> str:
+    """Puts it in the results store, and returns where."""
+    data = spec.model_dump_json(exclude_unset=True, exclude_none=True).encode()
+    name = f"specs/{hashlib.sha256(data).hexdigest()}.json"
+    if not dry_run:
+        open_blobs(spec.results).write(name, data)
+    return f"{spec.results}/{name}"
+
+
+def _check_output(path: Path) -> None:
+    if path.suffix not in (".yaml", ".yml"):
+        raise BadInputError(f"Engines read a pipeline only from a .yaml or .yml file, and -o is {path}.")
+    with suppress(OSError), path.open("rb") as file:
+        if file.read(100).replace(b"\r", b"")[: len(_OWN_HEADER)] not in (b"", _OWN_HEADER):
+            raise BadInputError(f"{path} exists, and is no pipeline that meshmark wrote. Name another file with -o.")
+
+
+def _portable(spec: str, resolved: Spec) -> str:
+    """A preset or a URI stays. Anything else becomes text, with the name that its file gave it."""
+    source, _, name = find_spec(spec)
+    if is_remote(source) or (source != spec.strip() and spec.strip().lower() in presets()):
+        return spec
+    *below, own = (hidden_in(each, resolved) for each in read_spec(spec).layers)
+    return _as_one_text([*below, {"name": name} | own if resolved.name == name else own])
+
+
+def _cleaned(text: str, resolved: Spec) -> str:
+    """Written anew without its comments, since nothing tells what they hold."""
+    return write_document(layer) if (layer := hidden_in(parse_document(text, "The site file"), resolved)) else ""
 
 
 def _as_one_text(layers: list[dict[str, Any]]) -> str:
@@ -80,12 +111,6 @@ def missing_from_site(spec: Spec) -> list[str]:
     """The settings that any remote engine needs, and that this spec lacks."""
     no_image = "engine.steps_image is not set. `meshmark setup` or `meshmark build --steps` builds it."
     return [*([] if spec.engine.steps_image else [no_image]), *missing_settings(spec)]
-
-
-def left_out_of_pipeline(spec: Spec) -> list[str]:
-    """The credentials that the YAML lacks, and that its steps would refuse to go on without."""
-    in_spec = marked_keys(spec.model_dump(mode="json", exclude_none=True))
-    return left_out(dict.fromkeys([*in_spec, *marked_keys(step_variables(spec), "engine.env")]))
 
 
 def _fixed(spec: Spec) -> dict[str, Any]:

@@ -7,7 +7,14 @@ from kfp.dsl import HTML, Markdown, Metrics, Output
 
 # An engine spends longer on starting a task than `plan` and `launch` take, so the first two tasks each do both.
 def build_image(
-    spec: str, overrides: str, site: str, run_id: str, engine_run_id: str, task_id: str, report_only: bool
+    spec: str,
+    compiled: str,
+    overrides: str,
+    site: str,
+    run_id: str,
+    engine_run_id: str,
+    task_id: str,
+    report_only: bool,
 ) -> str:
     """Builds the hosts' image unless the registry has it, and pins it by digest. If the target is ready, launches."""
     import os
@@ -15,14 +22,21 @@ def build_image(
     from components import kfp_tasks
 
     os.environ.update(MESHMARK_STEP="build-image", MESHMARK_TASK_ID=task_id, MESHMARK_REPORT_ONLY="1" * report_only)
-    run = kfp_tasks.plan(spec, overrides, site, run_id, engine_run_id)
+    run = kfp_tasks.plan(spec, f"{compiled}\n{overrides}", site, run_id, engine_run_id)
     image = kfp_tasks.build_image(run)
     kfp_tasks.launch(run)
     return image
 
 
 def check_ready(
-    spec: str, overrides: str, site: str, run_id: str, engine_run_id: str, task_id: str, report_only: bool
+    spec: str,
+    compiled: str,
+    overrides: str,
+    site: str,
+    run_id: str,
+    engine_run_id: str,
+    task_id: str,
+    report_only: bool,
 ) -> list[str]:
     """Says whether the target can run this gang, and if not, why. If the image is built, launches."""
     import os
@@ -30,7 +44,7 @@ def check_ready(
     from components import kfp_tasks
 
     os.environ.update(MESHMARK_STEP="check-ready", MESHMARK_TASK_ID=task_id, MESHMARK_REPORT_ONLY="1" * report_only)
-    run = kfp_tasks.plan(spec, overrides, site, run_id, engine_run_id)
+    run = kfp_tasks.plan(spec, f"{compiled}\n{overrides}", site, run_id, engine_run_id)
     kfp_tasks.check_ready(run)
     return kfp_tasks.launch(run)
 
@@ -64,7 +78,14 @@ def gate(outcome: str, report_only: bool = False) -> None:
 # It takes no PipelineTaskFinalStatus: in-cluster KFP cannot fill that in once a driver was retried, and loses the task.
 # The image of 0.1.0 reads one all the same, and gets an empty one.
 def clean_up(
-    spec: str, overrides: str, site: str, run_id: str, engine_run_id: str, task_id: str, report: Output[HTML]
+    spec: str,
+    compiled: str,
+    overrides: str,
+    site: str,
+    run_id: str,
+    engine_run_id: str,
+    task_id: str,
+    report: Output[HTML],
 ) -> None:
     """Removes whatever the run created. If a step failed, stores the result and publishes the report."""
     import os
@@ -73,7 +94,7 @@ def clean_up(
     from components import kfp_tasks
 
     os.environ.update(MESHMARK_TASK_ID=task_id)
-    kfp_tasks.clean_up(spec, overrides, site, run_id, engine_run_id, SimpleNamespace(state=""), report)
+    kfp_tasks.clean_up(spec, f"{compiled}\n{overrides}", site, run_id, engine_run_id, SimpleNamespace(state=""), report)
 
 
 def run_trials(experiment: str, summary: Output[Markdown], report: Output[HTML]) -> str:

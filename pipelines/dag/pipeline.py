@@ -25,7 +25,7 @@ def make_pipeline(
     *,
     steps_image: str,
     default_spec: str,
-    default_overrides: str,
+    compiled_overrides: str,
     default_site: str,
     steps_env: Mapping[str, str] | None = None,
     root: str | None = None,
@@ -34,12 +34,16 @@ def make_pipeline(
 
     step = partial(_step, steps_image, steps_env or {})
 
-    engine_ids = {"engine_run_id": dsl.PIPELINE_JOB_ID_PLACEHOLDER, "task_id": dsl.PIPELINE_TASK_ID_PLACEHOLDER}
+    fixed = {
+        "compiled": compiled_overrides or "encoded:",  # Engines lose an empty constant.
+        "engine_run_id": dsl.PIPELINE_JOB_ID_PLACEHOLDER,
+        "task_id": dsl.PIPELINE_TASK_ID_PLACEHOLDER,
+    }
 
     def benchmark(spec: str, overrides: str, site: str, run_id: str, report_only: bool) -> Verdict:
         request = {"spec": spec, "overrides": overrides, "site": site, "run_id": run_id}
-        image = step(tasks.build_image, **request, **engine_ids, report_only=report_only)
-        gang = step(tasks.check_ready, **request, **engine_ids, report_only=report_only).output
+        image = step(tasks.build_image, **request, **fixed, report_only=report_only)
+        gang = step(tasks.check_ready, **request, **fixed, report_only=report_only).output
         with dsl.ParallelFor(gang, name="hosts") as hosts:
             training = _retried(step(tasks.train_host, cpu_limit=_FOLLOWER_CPU_LIMIT, hosts=hosts)).after(image)
         evaluation = _retried(step(tasks.evaluate, hosts=gang)).after(training)
@@ -50,7 +54,7 @@ def make_pipeline(
 
     def meshmark(
         spec: str = default_spec,
-        overrides: str = default_overrides,
+        overrides: str = "",
         site: str = default_site,
         run_id: str = "",
         report_only: bool = False,
@@ -59,7 +63,7 @@ def make_pipeline(
 
         Args:
             spec: A preset's name, the URI of a YAML or JSON spec, or the spec's text.
-            overrides: Shell-quoted KEY=VALUE words that change the spec, such as hardware.hosts=4.
+            overrides: Shell-quoted KEY=VALUE words such as hardware.hosts=4, on top of what was compiled in.
             site: Settings under the spec, such as the project and the results bucket, as YAML.
             run_id: The run's name in the results store. It may be used once. Leave it empty to use the engine's.
             report_only: Succeed whatever the outcome is, for a pipeline that holds this one and reads its outputs.
@@ -67,7 +71,7 @@ def make_pipeline(
         request = {"spec": spec, "overrides": overrides, "site": site, "run_id": run_id}
         body = steps(**request, report_only=report_only).set_caching_options(False)
         # This compiles to what dsl.ExitHandler does, from which the SDK lets no output out.
-        step(tasks.clean_up, **request, **engine_ids).after(body).ignore_upstream_failure()
+        step(tasks.clean_up, **request, **fixed).after(body).ignore_upstream_failure()
         return _verdict_of(body)
 
     return dsl.pipeline(meshmark, pipeline_root=root)

@@ -3,7 +3,6 @@
 import json
 
 from components.spec.model import Spec
-from components.spec.redaction import LayerRedactor
 from components.steps.parameters import encode
 from components.steps.step_env import SETTINGS_VARIABLE, VERSION_VARIABLE
 from trainer import __version__
@@ -13,10 +12,5 @@ def step_environment(spec: Spec) -> dict[str, str]:
     """For the YAML. The user's variables travel as one encoded value, since Kubernetes would expand `$(NAME)`."""
     if not (spec.engine.env or spec.engine.secrets):
         return {VERSION_VARIABLE: __version__}
-    given = {"env": step_variables(spec), "secrets": spec.engine.secrets, "project": spec.cloud.project}
+    given = {"env": spec.engine.env, "secrets": spec.engine.secrets, "project": spec.cloud.project}
     return {VERSION_VARIABLE: __version__, SETTINGS_VARIABLE: encode(json.dumps(given, sort_keys=True))}
-
-
-def step_variables(spec: Spec) -> dict[str, str]:
-    """`engine.env` as the YAML holds it."""
-    return dict(LayerRedactor(spec).data({"engine": {"env": spec.engine.env}})["engine"]["env"])

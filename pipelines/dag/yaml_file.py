@@ -21,11 +21,11 @@ def write_pipeline(
     steps_env: Mapping[str, str] | None = None,
     root: str | None = None,
 ) -> None:
-    """`spec`, `overrides` and `site` become the parameters' defaults just as they are."""
+    """`spec` and `site` become the parameters' defaults just as they are. Those of a run add to `overrides`."""
     pipeline = _definitions().make_pipeline(
         steps_image=steps_image,
         default_spec=spec,
-        default_overrides=overrides,
+        compiled_overrides=overrides,
         default_site=site,
         steps_env=steps_env,
         root=root,

@@ -1,6 +1,5 @@
 """Recurring benchmarks. A schedule has its benchmark's name, so that creating it again replaces it."""
 
-import hashlib
 import random
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -14,10 +13,10 @@ from components.core.text import near_match
 from components.history.index import POINT_MARK
 from components.images.host_image import local_source, prepare_source
 from components.spec.base import parse_duration
-from components.spec.credentials import exposure_warnings, written_credentials
+from components.spec.credentials import private_values
 from components.spec.model import Spec
 from components.steps.parameters import encode
-from pipelines.dag.compiler import pipeline_document
+from pipelines.dag.compiler import pipeline_document, stored_spec
 from pipelines.engines.cron import Timing
 from pipelines.engines.registry import open_remote_engine
 from pipelines.engines.remote import KEPT_OF_NAME, SUITE_PREFIX, Job, RemoteEngine, Request, Schedule, short_name
@@ -49,7 +48,9 @@ def staggered(timing: Timing, count: int, stagger: str | None) -> list[Timing]:
     return timings
 
 
-def check(specs: Sequence[Spec], engine_name: str, timings: Sequence[Timing], *, dry_run: bool) -> list[str]:
+def check(
+    specs: Sequence[Spec], engine_name: str, timings: Sequence[Timing], *, dry_run: bool, may_freeze: bool
+) -> list[str]:
     """Refuses what cannot work, and returns warnings."""
     warnings = []
     for spec in specs:
@@ -58,8 +59,8 @@ def check(specs: Sequence[Spec], engine_name: str, timings: Sequence[Timing], *,
                 "This sweep's name is too long for an engine to keep, so its points could not be paused or deleted "
                 f"together. Give it a name of at most {KEPT_OF_NAME - len(POINT_MARK)} characters."
             )
-        warnings += validate(spec, open_remote_engine(engine_name, spec), dry_run=dry_run) + exposure_warnings(spec)
-        warnings += frozen_warnings(spec)
+        warnings += validate(spec, open_remote_engine(engine_name, spec), dry_run=dry_run)
+        refuse_frozen(spec, may_freeze=may_freeze)
     if len(set(timings)) < len(specs) and not all(spec.target.pods and spec.target.pods.queue for spec in specs):
         warnings.append(
             f"All {len(specs)} points start at the same time. Unless there is room for all of them at once, "
@@ -69,18 +70,17 @@ def check(specs: Sequence[Spec], engine_name: str, timings: Sequence[Timing], *,
     return list(dict.fromkeys(warnings))
 
 
-def frozen_warnings(spec: Spec) -> list[str]:
-    if builds_here(spec):
-        return [
-            "The image is built here, once, and is frozen into the schedule: steps can build only with Cloud "
-            "Build. To test new code each time, set image.ref to a tag that your CI moves."
-        ]
-    if source := local_source(spec):
-        return [
-            f"The local source ({source}) is frozen into the schedule as it is now. To test new code each time, "
-            "name a git ref: image.source=GIT_URL image.revision=main."
-        ]
-    return []
+def refuse_frozen(spec: Spec, *, may_freeze: bool) -> None:
+    """A schedule that can never see new code stays green whatever is merged."""
+    source = local_source(spec)
+    if may_freeze or spec.image.form == "trainer" or not (source or builds_here(spec)):
+        return
+    why = f"its source ({source}) is uploaded once" if source else "its image is built here, once"
+    raise BadInputError(
+        f"{spec.name} would test the same code every time, since {why}. To follow a branch, set "
+        "image.source=GIT_URL image.revision=BRANCH with image.builder=cloud-build, or set image.ref to a tag that "
+        "your CI moves. To test this code for good, add --frozen."
+    )
 
 
 def summer_time_warnings(timing: Timing) -> list[str]:
@@ -197,9 +197,6 @@ def frozen(spec: Spec) -> Spec:
 def _job(spec: Spec, *, dry_run: bool) -> Job:
     """It gives no run id, so that each run takes the engine's."""
     text = spec.model_dump_json(exclude_unset=True, exclude_none=True)
-    if len(encode(text)) > _LONGEST_PARAMETER or written_credentials(spec):  # Engines show and log a parameter.
-        name = f"specs/{hashlib.sha256(text.encode()).hexdigest()}.json"
-        if not dry_run:
-            open_blobs(spec.results).write(name, text.encode())
-        text = f"{spec.results}/{name}"
+    if len(encode(text)) > _LONGEST_PARAMETER or private_values(spec):  # Engines show and log a parameter.
+        text = stored_spec(spec, dry_run=dry_run)
     return Job(name=spec.name, pipeline=pipeline_document(spec), parameters={"spec": encode(text)})

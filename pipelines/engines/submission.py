@@ -13,12 +13,11 @@ from components.images.host_image import local_source, prepare_source
 from components.images.obtain import obtain_workload_image
 from components.runs.ledger import Ledger, checked_run_id
 from components.runs.run import Image, Run
-from components.spec.credentials import exposure_warnings
 from components.spec.model import Spec
 from components.steps import remote_checks
 from components.steps.claims import is_claimed
 from components.steps.parameters import encode
-from pipelines.dag.compiler import left_out_of_pipeline, missing_from_site, pipeline_document
+from pipelines.dag.compiler import missing_from_site, pipeline_document
 from pipelines.engines.remote import Job, RemoteEngine, Request
 
 _SUBMISSION = "engine.json"
@@ -45,7 +44,7 @@ def note_submission(run: Ledger, engine: RemoteEngine, engine_id: str) -> Submis
 
 def validate(spec: Spec, engine: RemoteEngine, *, dry_run: bool) -> list[str]:
     """Refuses a spec that cannot work. A dry run gets the missing site settings back instead, as warnings."""
-    missing = [*missing_from_site(spec), *engine.missing_settings(), *left_out_of_pipeline(spec)]
+    missing = [*missing_from_site(spec), *engine.missing_settings()]
     tied = remote_checks.local_dependencies(spec)
     remote_checks.refuse(tied if dry_run or spec.target.is_local else tied + missing)
     return missing
@@ -64,7 +63,7 @@ def preview(engine: RemoteEngine, run_id: str) -> tuple[Request, list[str]]:
     """The request that `submit` would send, and warnings. It needs no server and no credentials."""
     spec = engine.spec
     warnings = validate(spec, engine, dry_run=True)
-    return engine.run_request(_job(spec, checked_run_id(run_id)), run_id), [*warnings, *exposure_warnings(spec)]
+    return engine.run_request(_job(spec, checked_run_id(run_id)), run_id), warnings
 
 
 def submit(engine: RemoteEngine, run_id: str) -> tuple[Run, Submission]:

@@ -1,12 +1,18 @@
 """Changing meshmark.yaml, and keeping whatever else it holds."""
 
+import itertools
 import json
+import os
 import re
+import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from components.core.errors import BadInputError
+from components.redaction.detection import credentials_in
+from components.redaction.redactor import Redactor, redact_for_display
+from components.spec.credentials import refuse, withheld_keys
 from components.spec.document import NO_SPEC, parse_document
 from components.spec.layers import combine, parse_override
 from components.spec.load import SITE_FILE, load_spec, read_site
@@ -28,8 +34,16 @@ def site_with(words: Sequence[str]) -> str:
         return text
     kept = "".join(_EDITOR_LINE.findall(text))
     text = kept + _HEADER + write_document(after)
-    load_spec(NO_SPEC, site=text, called=f"{SITE_FILE}, with these changes,")
+    spec = load_spec(NO_SPEC, site=text, called=f"{SITE_FILE}, with these changes,")
+    written = credentials_in(before)
+    refuse((key for key in withheld_keys(spec) if credentials_in(after).get(key) != written.get(key)), SITE_FILE)
     return text
+
+
+def shown_site(text: str) -> str:
+    """Without the credentials that were typed into it."""
+    data = parse_document(text, SITE_FILE)
+    return _HEADER + write_document(shown) if (shown := redact_for_display(data)) != data else Redactor([]).text(text)
 
 
 def has_comments(text: str) -> bool:
@@ -38,22 +52,23 @@ def has_comments(text: str) -> bool:
     return rest.count("#") != json.dumps(parse_document(text, SITE_FILE)).count("#")
 
 
-def write_site(text: str) -> bool:
-    """Says whether the file changed. One with comments of the user's is first copied to meshmark.yaml.bak."""
-    path, before = Path(SITE_FILE).resolve(), read_site()
-    if text == before:
-        return False
+def write_site(text: str) -> Path | None:
+    """A file with comments of the user's is first copied to a name that is free, which is returned."""
+    path, backup = Path(SITE_FILE).resolve(), None
+    staged = path.with_name(f".{path.name}.new")
     try:
-        if has_comments(before):
-            Path(BACKUP).write_bytes(path.read_bytes())
-        staged = path.with_name(f".{path.name}.new")
+        if has_comments(read_site()):
+            names = (Path(f"{BACKUP}{number if number > 1 else ''}") for number in itertools.count(1))
+            shutil.copy(path, backup := next(name for name in names if not os.path.lexists(name)))
         staged.write_text(text, encoding="utf-8")
+        if path.exists():
+            shutil.copymode(path, staged)
         staged.replace(path)
     except OSError as error:
         raise BadInputError(
             f"Cannot write {path}: {error.strerror}. Run this in a folder that you can write."
         ) from None
-    return True
+    return backup
 
 
 def as_words(settings: dict[str, Any], prefix: str = "") -> Iterator[str]:

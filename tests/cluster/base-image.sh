@@ -3,7 +3,7 @@
 # It stands in for python:slim, since tests reach no public registry.
 set -euo pipefail
 . "$(dirname "$0")/env.sh"
-packages=ca-certificates,git,python3,python3-pip
+packages=ca-certificates,git,git-lfs,python3,python3-pip
 read -r mirror suite < <(apt-get indextargets --format '$(REPO_URI) $(CODENAME)' 'Origin: Debian' | grep -v -- '-[a-z]*$' | sort -u) ||
   fail "apt knows no Debian mirror. Run apt-get update."
 archive=$CACHE/base-$suite-$(printf %s "$packages" | sha256sum | cut -c1-8).tar

@@ -3,8 +3,8 @@
 set -euo pipefail
 . "$(dirname "$0")/env.sh"
 
-debian=(buildah busybox-static containerd curl debootstrap docker-registry gcc iproute2 iptables libc6-dev openssl
-  python3-venv runc)
+debian=(buildah busybox-static containerd curl debootstrap docker-registry gcc git-lfs iproute2 iptables libc6-dev
+  openssl python3-venv runc)
 for package in "${debian[@]}"; do
   if [ "$(dpkg-query --show --showformat '${db:Status-Status}' "$package" 2>/dev/null)" != installed ]; then
     apt-get update -qq

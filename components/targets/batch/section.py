@@ -106,6 +106,11 @@ class BatchTarget(TargetSection):
             raise ValueError("limits.total must be under 14d, after which Batch ends any task")
         if self.zone and self.zone.rpartition("-")[0] != region:
             raise ValueError(f"target.zone {self.zone} is not in cloud.region {region}. Change one of them")
+        for key, _ in spec.withheld.values():
+            raise ValueError(
+                f"{key} seems to hold a credential, which the Batch job would show to anyone. "
+                f"Put it in Secret Manager, and set secrets.NAME=gsm:NAME. If it is none, set not_secret={key}"
+            )
         if plain := [name for name, reference in spec.secrets.items() if not reference.startswith("gsm:")]:
             raise ValueError(
                 f"secrets.{plain[0]} would be stored in the Batch job for anyone to read. "

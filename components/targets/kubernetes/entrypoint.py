@@ -18,7 +18,7 @@ ERROR_PREFIX = "meshmark: "
 def entrypoint(spec: Spec, section: KubernetesSection, gang: Gang, *, first: Sequence[str] = ()) -> list[str]:
     """A container's `command`. The program goes in `args`, so the shell never reads the user's text."""
     fabric = fabric_in_use(spec, section)
-    given = [*gang.env, *spec.secrets]
+    given = [*gang.env, *spec.host_secrets]
     account = f"{section.namespace}/{section.service_account or 'default'}"
     lines = [
         f'refuse() {{ echo "{ERROR_PREFIX}$1" >&2; echo "{ERROR_PREFIX}$1" >/dev/termination-log; exit 1; }}',

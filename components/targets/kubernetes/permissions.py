@@ -34,6 +34,8 @@ def lease_rule(workload: Resource) -> Rule:
 
 def rules(spec: Spec, section: KubernetesSection) -> list[Rule]:
     workload = section.workload
+    inside = f"k8s:{section.namespace}/"
+    hidden_in_logs = sorted({each.split("/")[1] for each in spec.secrets.values() if each.startswith(inside)})
     wanted = [
         (True, Rule(workload.group, workload.plural, ("create", "get", "list", "delete"), required=True)),
         (True, Rule("", "pods", ("list", "deletecollection"), required=True)),
@@ -45,6 +47,7 @@ def rules(spec: Spec, section: KubernetesSection) -> list[Rule]:
         (workload.plural == "rayjobs", Rule("", "secrets", ("get",), required=True)),
         (workload.plural == "rayjobs", Rule("", "pods/proxy", ("create",))),
         (True, lease_rule(workload)),
+        (hidden_in_logs, Rule("", "secrets", ("get",), names=tuple(hidden_in_logs))),
         (True, Rule("", "events", ("list",))),
         (True, Rule("", "resourcequotas", ("list",))),
         (True, Rule("", "serviceaccounts", ("get",))),

@@ -37,7 +37,7 @@ def pod_template(spec: Spec, section: KubernetesSection, gang: Gang, *, launch: 
 
 def copied_secrets(spec: Spec, section: KubernetesSection) -> dict[str, str]:
     """The references that a pod cannot follow itself. Their values go into a Secret with the gang's name."""
-    return {name: each for name, each in spec.secrets.items() if not each.startswith(f"k8s:{section.namespace}/")}
+    return {name: each for name, each in spec.host_secrets.items() if not each.startswith(f"k8s:{section.namespace}/")}
 
 
 def variables(values: dict[str, str]) -> list[Object]:
@@ -78,9 +78,10 @@ def _pod(spec: Spec, section: KubernetesSection, gang: Gang) -> Object:
 def _environment(spec: Spec, section: KubernetesSection, gang: Gang) -> list[Object]:
     fabric = gpudirect.fabric_in_use(spec, section)
     values = {**(gpudirect.environment(fabric) if fabric else {}), **_local_devices(spec), **gang.env}
-    found = variables({name: value for name, value in values.items() if name not in spec.secrets})
+    secrets = spec.host_secrets
+    found = variables({name: value for name, value in values.items() if name not in secrets})
     copied = copied_secrets(spec, section)
-    for name, reference in spec.secrets.items():
+    for name, reference in secrets.items():
         secret, key = (gang.name, name) if name in copied else reference.split("/")[1:]
         found.append({"name": name, "valueFrom": {"secretKeyRef": {"name": secret, "key": key}}})
     return found

@@ -57,7 +57,7 @@ class LocalProcesses:
 
     def start(self, gang: Gang) -> None:
         folder = self._root / gang.name
-        secrets = {name: resolve_secret(reference, self._spec) for name, reference in self._spec.secrets.items()}
+        secrets = {name: resolve_secret(reference, self._spec) for name, reference in self._spec.host_secrets.items()}
         config = {
             "folder": str(folder),
             "argv": self._argv(gang),

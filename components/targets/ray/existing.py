@@ -52,7 +52,7 @@ class ExistingCluster:
 
     def start(self, gang: Gang) -> None:
         (body,) = self.manifests(gang)
-        if secrets := {name: resolve_secret(each, self._spec) for name, each in self._spec.secrets.items()}:
+        if secrets := {name: resolve_secret(each, self._spec) for name, each in self._spec.host_secrets.items()}:
             body["runtime_env"]["env_vars"][SECRETS_VARIABLE] = pack(json.dumps(secrets))
         if sends_trainer(self._spec, self._section):
             name, archive = trainer_package()

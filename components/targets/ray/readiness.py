@@ -69,6 +69,6 @@ def _warnings(spec: Spec, section: RayTarget) -> Iterator[Finding]:
         yield Finding(Level.WARNING, "image", message, "Add packages and code with target.runtime_env.")
     address = urlsplit(section.address or "")
     is_near = address.hostname in ("localhost", "127.0.0.1", "::1")
-    if address.scheme == "http" and not is_near and (section.token or spec.secrets):
+    if address.scheme == "http" and not is_near and (section.token or spec.host_secrets):
         message = f"The token and any secrets travel to {section.address} unencrypted."
         yield Finding(Level.WARNING, "address", message, "Use https, or a tunnel such as `kubectl port-forward`.")

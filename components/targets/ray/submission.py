@@ -29,6 +29,7 @@ _ENTRYPOINT = (
 
 def submission(spec: Spec, section: RayTarget, gang: Gang) -> dict[str, Any]:
     """The body for Ray's Jobs API, without secrets."""
+    secrets = spec.host_secrets
     config = {
         "name": gang.name,
         "hosts": gang.hosts,
@@ -36,7 +37,7 @@ def submission(spec: Spec, section: RayTarget, gang: Gang) -> dict[str, Any]:
         "bundle": bundle(spec, section),
         "argv": gang.argv,
         "in_rays_python": sends_trainer(spec, section),
-        "env": {name: value for name, value in gang.env.items() if name not in spec.secrets},
+        "env": {name: value for name, value in gang.env.items() if name not in secrets},
         "expires_at": gang.expires_at,
         "longest_line": MAX_LINE_BYTES,
     }

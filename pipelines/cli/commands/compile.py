@@ -11,7 +11,7 @@ from pipelines.cli.options import (
     OverridesArgument,
     SpecArgument,
 )
-from pipelines.cli.output import console, print_json, warn
+from pipelines.cli.output import console, print_json, say
 from pipelines.dag.yaml_file import DEFAULT_SPEC
 
 
@@ -24,18 +24,17 @@ def compile_pipeline(
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """It also lists whatever a run on Vertex or KFP would miss.
+    """It also lists whatever a run on Vertex or KFP would miss. It replaces only a file that it wrote.
 
     `python -m pipelines.compile` is the same. In a folder that has a `pipelines` of its own, add `-P` before `-m`.
     """
     if "=" in spec and ":" not in spec.partition("=")[0] and not Path(spec[:255]).exists():
         spec, overrides = DEFAULT_SPEC, [spec, *(overrides or ())]
     compiled = compile_to(output, spec, overrides or (), steps_image)
-    for warning in compiled.redacted:
-        warn(f"The pipeline's steps will refuse this YAML. {warning}")
+    if compiled.private:
+        say(f"The env file's {compiled.private[0]} is private, so the YAML names a spec in the results store.")
     if as_json:
-        missing = compiled.missing + compiled.redacted
-        print_json({"pipeline": str(output), "steps_image": compiled.steps_image, "missing": missing})
+        print_json({"pipeline": str(output), "steps_image": compiled.steps_image, "missing": compiled.missing})
         return
     print(f"Wrote {output}")
     if compiled.missing:

@@ -12,6 +12,7 @@ from pipelines.api import schedules
 from pipelines.cli.options import (
     DryRunOption,
     EndpointOption,
+    FrozenOption,
     JsonOption,
     OverridesArgument,
     RemoteEngineOption,
@@ -64,6 +65,7 @@ def create(
             metavar="DURATION", help="Start each point of a sweep this long after the one before, ended or not."
         ),
     ] = None,
+    frozen: FrozenOption = False,
     endpoint: EndpointOption = None,
     dry_run: DryRunOption = False,
     as_json: JsonOption = False,
@@ -81,7 +83,7 @@ def create(
     else:
         specs = [load_spec(spec, words)]
     timetable = schedules.Timetable(cron=cron, timezone=timezone, stagger=stagger)
-    made = schedules.create_schedules(specs, engine, timetable, warn, dry_run=dry_run)
+    made = schedules.create_schedules(specs, engine, timetable, warn, dry_run=dry_run, frozen=frozen)
     timing, warnings = made.timing, made.warnings
     rows = [{"name": name, **_when(at.cron, at.zone.key), "request": request} for name, at, request in made.previews]
     rows += [_row(each) | {"action": action} for each, action in made.changed]

@@ -18,6 +18,7 @@ from pipelines.cli.options import (
     DryRunOption,
     EndpointOption,
     EngineOption,
+    FrozenOption,
     JsonOption,
     RemoteEngineOption,
     VerboseOption,
@@ -105,6 +106,7 @@ def apply(
     overrides: OverridesArgument = None,
     cron: Annotated[str | None, typer.Option(help="As for `schedule create`. By default the file's `cron`.")] = None,
     timezone: Annotated[str | None, typer.Option(help="Likewise. By default the file's `timezone`.")] = None,
+    frozen: FrozenOption = False,
     endpoint: EndpointOption = None,
     dry_run: DryRunOption = False,
     as_json: JsonOption = False,
@@ -115,7 +117,7 @@ def apply(
     schedule` lists, pauses and deletes it. `--dry-run` prints the request, and needs no server and no credentials.
     """
     planned = suites.plan_suite(file, with_endpoint(overrides, endpoint), engine, dry_run=dry_run)
-    applied = suites.apply_suite(planned, cron, timezone, dry_run=dry_run)
+    applied = suites.apply_suite(planned, cron, timezone, dry_run=dry_run, frozen=frozen)
     timing, made = applied.timing, applied.schedule
     times = [] if made and made.paused else schedules.next_runs(timing.cron, timing.zone.key)
     for warning in applied.warnings:

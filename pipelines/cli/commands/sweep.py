@@ -10,7 +10,6 @@ from components.core.outcome import Outcome
 from components.core.text import printable
 from components.experiments.sweep import SweepPoint, sweep_points
 from components.spec.metrics import format_metric, format_number
-from components.spec.redaction import LayerRedactor
 from pipelines.api.sweep import Swept, run_sweep, sweep_warnings
 from pipelines.cli import completion
 from pipelines.cli.display import terminal_display
@@ -82,7 +81,6 @@ def _rows(points: list[SweepPoint], swept: Swept) -> list[dict[str, Any]]:
     rows = []
     for place, point in enumerate(points):
         row = _about(point) | {"run_id": None, "outcome": Outcome.CANCELLED, "reason": "The sweep was stopped first."}
-        row["overrides"] = list(map(LayerRedactor(point.spec).override, point.overrides))
         if place < len(ends) and isinstance(end := ends[place], MeshmarkError):
             row |= {"outcome": end.outcome, "reason": str(end)}
         elif place < len(ends):

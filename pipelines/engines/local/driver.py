@@ -1,7 +1,8 @@
 """The process in which kfp.local runs the compiled pipeline: `python -m pipelines.engines.local.driver FOLDER`.
 
 kfp.local takes over logging and `print`, and skips the exit task when interrupted, so it is kept apart from the command
-line. It reads the pipeline's parameters as one line of JSON, and ends with all its steps when its input closes.
+line. It reads the pipeline's parameters and the spec's credentials as one line of JSON, and ends with all its steps
+when its input closes.
 """
 
 import gc
@@ -18,6 +19,7 @@ import warnings
 from contextlib import suppress
 from pathlib import Path
 
+from components.core import withheld
 from pipelines.dag.yaml_file import write_experiment_pipeline, write_pipeline, write_suite_pipeline
 from pipelines.engines.local.forks import ForkServer, skip_pydantic_checks
 
@@ -58,7 +60,8 @@ def main(folder: Path) -> None:
     if not (line := sys.stdin.readline()):
         shutil.rmtree(folder, ignore_errors=True)
         return
-    parameters = json.loads(line)
+    parameters, credentials = json.loads(line)
+    withheld.VALUES.update(credentials)
     for name in parameters.keys() & _OTHER_PIPELINES.keys():
         _OTHER_PIPELINES[name](folder / "pipeline.yaml")
         pipeline = components.load_component_from_file(str(folder / "pipeline.yaml"))

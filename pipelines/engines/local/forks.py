@@ -17,6 +17,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NoReturn, cast
 
+from components.core import withheld
 from components.core.variables import NO_PLUGINS
 
 _LOADED = (
@@ -48,7 +49,7 @@ class ForkServer:
             with theirs:
                 socket.send_fds(self._requests, [b"."], [theirs.fileno()])
             with suppress(EOFError, ConnectionError):  # It was killed, or failed.
-                ours.send((full_command, env_vars or {}))
+                ours.send((full_command, env_vars or {}, withheld.VALUES))
                 return int(ours.recv())
         return 1
 
@@ -88,7 +89,8 @@ def _load() -> None:
 def _step(connection: Connection, folder: Path) -> NoReturn:
     code = 1
     try:
-        command, env = connection.recv()
+        command, env, credentials = connection.recv()
+        withheld.VALUES.update(credentials)
         _execute(command, env, folder / f"step_{os.getpid()}.py")
         code = 0
     except SystemExit as ended:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO
 
 from components.blobs.base import StoreError, is_remote
+from components.core import withheld
 from components.core.outcome import Outcome
 from components.runs.ledger import Ledger
 from components.runs.progress import read_progress
@@ -34,7 +35,7 @@ class LocalSteps:
         self._log = self._engine.scratch / PIPELINE_LOG if is_remote(ledger.uri()) else Path(ledger.uri(PIPELINE_LOG))
         assert self._driver.stdin is not None
         with suppress(BrokenPipeError):  # If it has broken already, its output says why.
-            self._driver.stdin.write(json.dumps(parameters).encode() + b"\n")
+            self._driver.stdin.write(json.dumps([parameters, withheld.VALUES]).encode() + b"\n")
         self._copier = threading.Thread(target=self._copy_output, args=(self._driver.stdout,), daemon=True)
         self._copier.start()
 

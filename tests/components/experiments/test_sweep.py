@@ -1,5 +1,6 @@
 import pytest
 
+from components.connect.secrets import resolve_secret
 from components.core.errors import BadInputError
 from components.experiments.sweep import sweep_points
 from components.history.scaling import scaling_curves
@@ -80,6 +81,9 @@ def test_a_bad_sweep_is_refused_before_anything_runs(overrides, paired, message)
 def test_a_swept_credential_stays_out_of_the_points_names_and_values():
     points = sweep_points("hello", ["env.HF_TOKEN=hunter2-one,hunter2-two"])
 
-    assert [point.spec.env["HF_TOKEN"] for point in points] == ["hunter2-one", "hunter2-two"]
+    assert [resolve_secret(point.spec.host_secrets["HF_TOKEN"], point.spec) for point in points] == [
+        "hunter2-one",
+        "hunter2-two",
+    ]
     assert len({point.spec.name for point in points}) == 2
-    assert "hunter2" not in str([(point.spec.name, point.values) for point in points])
+    assert "hunter2" not in str([(point.spec, point.values, point.overrides) for point in points])

@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import psutil
 import pytest
@@ -59,16 +58,6 @@ def test_a_login_that_a_build_prints_reaches_neither_the_log_nor_the_reason(clou
 
     with pytest.raises(MeshmarkError, match=r"clone https://\[secret\]@example") as raised:
         obtain_image(cloud.run(cloud.spec("image.builder=docker")))
-    assert "hunter2" not in str(raised.value) + capsys.readouterr().err
-
-
-def test_a_build_argument_that_is_a_credential_is_hidden_where_the_builder_repeats_it(cloud, tools, capsys):
-    tools(docker=on("build", 'printf "%s\\n" "$@"; exit 1'))
-    write(Path("code"), {"Dockerfile": "FROM scratch\nARG PIP_PASSWORD\n"})
-    spec = cloud.spec("image.builder=docker", "image.source=code", "image.args.PIP_PASSWORD=hunter2!")
-
-    with pytest.raises(MeshmarkError, match=r"PIP_PASSWORD=\[secret\]") as raised:
-        obtain_image(cloud.run(spec))
     assert "hunter2" not in str(raised.value) + capsys.readouterr().err
 
 

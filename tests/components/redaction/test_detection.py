@@ -1,8 +1,6 @@
 import pytest
 
 from components.redaction.detection import credentials_in
-from components.spec.credentials import written_credentials
-from components.spec.load import load_spec, presets
 
 KEY = "0123456789abcdef0123"
 HUB = "hf_" + "aB" * 17
@@ -41,7 +39,7 @@ HUB = "hf_" + "aB" * 17
     ],
 )
 def test_a_credential_in_a_command_is_found(command, secret):
-    assert [each.value for each in credentials_in({"workload": {"command": command}})] == [secret]
+    assert list(credentials_in({"workload": {"command": command}}).values()) == [[secret]]
 
 
 @pytest.mark.parametrize(
@@ -67,7 +65,7 @@ def test_a_credential_in_a_command_is_found(command, secret):
     ],
 )
 def test_an_ordinary_setting_in_a_command_is_no_credential(command):
-    assert credentials_in({"workload": {"command": command}}) == []
+    assert credentials_in({"workload": {"command": command}}) == {}
 
 
 @pytest.mark.parametrize(
@@ -78,6 +76,13 @@ def test_an_ordinary_setting_in_a_command_is_no_credential(command):
         ("DB_PASSWORD", "123456789", True),
         ("MYSQL_PWD", "hunter2!", True),
         ("WANDB_KEY", KEY, True),
+        ("NEO4J_AUTH", "neo4j-Pa55", True),
+        ("HF_TOKEN_WRITE", "madeupSecret", True),
+        ("hubAuthToken", "madeupSecret", True),
+        ("API_KEY", "839201746512", True),
+        ("SORT_KEY", "timestamp", False),
+        ("AWS_ACCESS_KEY_ID", KEY, False),
+        ("GIT_AUTHOR", "somebody-1", False),
         ("MY_SECRET", "words-that-i-chose", True),
         ("HF_TOKEN", "$hf_token2", False),
         ("WANDB_API_KEY", "DISABLED", False),
@@ -90,28 +95,15 @@ def test_an_ordinary_setting_in_a_command_is_no_credential(command):
     ],
 )
 def test_a_variable_is_judged_by_its_name_and_its_value(name, value, is_one):
-    assert credentials_in({"env": {name: value}}) == ([(f"env.{name}", value)] if is_one else [])
+    assert credentials_in({"env": {name: value}}) == ({f"env.{name}": [value]} if is_one else {})
 
 
 def test_variables_are_searched_wherever_a_target_takes_them():
     listed = [{"name": "BATCH", "value": KEY}, {"name": "HF_TOKEN", "value": "hunter2hunter2"}]
     target = {"patch": {"env": listed}, "runtime_env": {"env_vars": {"API_KEY": KEY}, "config": {"api_key": KEY}}}
 
-    assert credentials_in({"target": target, "secrets": {"HF_TOKEN": "k8s:team/hub/token"}}) == [
-        ("target.patch.env.1.value", "hunter2hunter2"),
-        ("target.runtime_env.env_vars.API_KEY", KEY),
-        ("target.runtime_env.config.api_key", KEY),
-    ]
-
-
-def test_not_secret_waives_a_key_and_what_is_under_it():
-    words = ["workload.kind=command", f"workload.command=[train, --token, {KEY}]"]
-    words += ["env.HUB_SECRET=registry-1", "env.HUB_SECRET_TOKEN=registry-1"]
-    spec = load_spec("hello", [*words, "not_secret=[workload.command, env.HUB_SECRET]"])
-
-    assert [each.key for each in written_credentials(spec)] == ["env.HUB_SECRET_TOKEN"]
-
-
-@pytest.mark.parametrize("preset", presets())
-def test_no_preset_seems_to_hold_a_credential(preset):
-    assert written_credentials(load_spec(preset)) == []
+    assert credentials_in({"target": target, "secrets": {"HF_TOKEN": "k8s:team/hub/token"}}) == {
+        "target.patch.env.1.value": ["hunter2hunter2"],
+        "target.runtime_env.env_vars.API_KEY": [KEY],
+        "target.runtime_env.config.api_key": [KEY],
+    }

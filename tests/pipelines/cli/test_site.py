@@ -54,8 +54,10 @@ def test_lost_comments_are_reported_once_and_the_editors_line_stays():
 
     assert "now meshmark.yaml.bak" in meshmark("site", "name=a").stderr
     assert meshmark("site", "name=b").stderr == ""
-    assert Path("meshmark.yaml.bak").read_text() == mine
     assert SITE.read_text().startswith(editor)
+    SITE.write_text("name: c  # Later.\n")
+    assert "now meshmark.yaml.bak2" in meshmark("site", "name=d").stderr
+    assert Path("meshmark.yaml.bak").read_text() == mine
 
 
 def test_a_site_file_with_the_other_ending_is_pointed_out_unless_it_is_the_spec():

@@ -6,8 +6,11 @@ from pathlib import Path
 import pytest
 import yaml
 
+from components.core.errors import BadInputError
 from components.spec.load import load_spec
 from components.steps.plan import spec_from_parameters
+from pipelines.dag.compiler import compile_pipeline
+from tests.compiled import step_parameters
 
 
 def compiled(*words, seed="0"):
@@ -86,13 +89,11 @@ def test_a_spec_file_its_overrides_and_the_site_file_are_compiled_in():
     Path("nightly.yaml").write_text("target: {kind: job}\nenv: {RUN: 'python3 {{$}}'}\n")
     Path("meshmark.yaml").write_text("results: gs://bucket/results\n")
 
-    parameters = yaml.safe_load(compiled("nightly.yaml", "env.A=b c", "secrets.B=env:MINE"))["root"][
-        "inputDefinitions"
-    ]["parameters"]
+    text = compiled("nightly.yaml", "env.A=b c", "secrets.B=env:MINE")
     Path("nightly.yaml").unlink()
-    spec = spec_from_parameters(*(parameters[name]["defaultValue"] for name in ("spec", "overrides", "site")))
+    spec = spec_from_parameters(*step_parameters(text, "hardware.hosts=3"))
 
-    assert (spec.name, spec.results) == ("nightly", "gs://bucket/results")
+    assert (spec.name, spec.results, spec.hardware.hosts) == ("nightly", "gs://bucket/results", 3)
     assert spec.env == {"RUN": "python3 {{$}}", "A": "b c"}
     assert "hunter2" not in Path("pipeline.yaml").read_text()
 
@@ -108,6 +109,16 @@ def test_the_files_that_a_spec_extends_are_compiled_in_without_their_credentials
     text = compiled("specs/top.yaml", "env.HF_TOKEN=null")
     shutil.rmtree("specs")
 
-    parameters = yaml.safe_load(text)["root"]["inputDefinitions"]["parameters"]
-    assert spec_from_parameters(*(parameters[name]["defaultValue"] for name in ("spec", "overrides", "site"))) == wanted
+    assert spec_from_parameters(*step_parameters(text)) == wanted
     assert "hunter2" not in text
+
+
+def test_only_a_pipeline_of_meshmarks_is_overwritten():
+    compiled("hello")
+    assert "llm-tiny" in compiled("llm-tiny")
+    Path("pipeline.yaml").write_text("extends: hello\n")
+
+    with pytest.raises(BadInputError, match="is no pipeline that meshmark wrote"):
+        compile_pipeline(Path("pipeline.yaml"), "pipeline.yaml", [])
+
+    assert Path("pipeline.yaml").read_text() == "extends: hello\n"

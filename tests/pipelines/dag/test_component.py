@@ -77,25 +77,24 @@ def test_both_first_steps_of_a_copy_get_one_run_in_whatever_order_they_arrive(as
         (("check-ready", "c2", "", "1"), "job-3"),
         (("build-image", "b1", "hardware.hosts=2"), "job-2"),
         (("check-ready", "a2", ""), "job"),
-        (("build-image", "d1", ""), "job-4"),
         (("build-image", "c1", "", "1"), "job-3"),
-        (("check-ready", "d2", ""), "job-4"),
     ]
 
     assert [(task, run_of(*task)) for task, _ in arrivals] == arrivals
 
 
-def test_of_copies_with_the_same_parameters_the_last_exit_task_closes_all(as_task):
-    parameters = ("hello", "", "", "", "job")
-    runs = [Run.at(decode(as_task(task, plan, *parameters))) for task in "abc"]
-    runs[1].halt("failed", "Its build broke.")
+def test_a_copy_with_the_same_parameters_is_refused_while_the_first_runs_and_spares_it(first_step, as_task, capsys):
+    first = first_step("check-ready", "a", "hello")
+    with pytest.raises(SystemExit):
+        first_step("check-ready", "b", "hello")
 
-    closed = []
-    for task in ("b's exit", "b's exit", "a's exit", "c's exit"):  # The first is retried.
-        as_task(task, clean_up, *parameters, "report.html")
-        closed.append([run.is_closed() for run in runs])
+    states = []
+    for task in ("b's exit", "b's exit", "a's exit"):  # The first is retried.
+        as_task(task, clean_up, "hello", "", "", "", "job", "report.html")
+        states.append((first.halted() is not None, first.is_closed()))
 
-    assert closed == [[False, True, False]] * 3 + [[True] * 3]
+    assert "Give each a run_id" in capsys.readouterr().err
+    assert states == [(False, False), (False, False), (True, True)]
 
 
 @pytest.fixture

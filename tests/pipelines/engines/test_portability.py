@@ -15,6 +15,7 @@ from components.steps.plan import plan, planned_runs, spec_from_parameters
 from components.steps.remote_checks import local_dependencies
 from components.steps.step_env import load_variables
 from pipelines.dag.step_env import step_environment
+from tests.compiled import step_parameters
 
 LLM = "target.kind=job workload.kind=llm"
 
@@ -27,8 +28,7 @@ def containers():
 
 
 def compiled_spec():
-    parameters = yaml.safe_load(Path("pipeline.yaml").read_bytes())["root"]["inputDefinitions"]["parameters"]
-    return spec_from_parameters(*(parameters[name]["defaultValue"] for name in ("spec", "overrides", "site")))
+    return spec_from_parameters(*step_parameters(Path("pipeline.yaml").read_bytes()))
 
 
 def test_without_a_site_the_yaml_is_written_and_what_is_missing_is_said(command):
@@ -50,9 +50,10 @@ def test_the_site_gives_the_image_and_the_root_and_a_flag_wins(site, command):
     assert {each["image"] for each in containers()} == {"other.example/steps:1"}
 
 
-def test_an_env_file_is_compiled_in(command):
+@pytest.mark.parametrize("public", ["[]", "env"])
+def test_an_env_file_is_compiled_in(command, public):
     Path("vars.env").write_text("A='[1, 2]'\nB=null\nC=\n")
-    command("compile", "gke-cpu-hello", "env_file=vars.env")
+    command("compile", "gke-cpu-hello", "env_file=vars.env", f"not_secret={public}")
     Path("vars.env").unlink()
 
     assert compiled_spec().env == {"A": "[1, 2]", "B": "null", "C": ""}

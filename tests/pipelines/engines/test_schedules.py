@@ -214,19 +214,20 @@ def test_long_names_stay_distinct_and_other_peoples_schedules_are_left_alone(ver
 def test_a_credential_in_the_steps_variables_is_refused_and_no_request_holds_it(engine, site, command, start):
     words = (*start, "engine.env.HTTPS_PROXY=http://me:s3cret@proxy", engine.flag)
 
-    assert "Move it to engine.secrets.HTTPS_PROXY" in command(*words, exit_code=2)["error"]
+    assert "engine.secrets.HTTPS_PROXY=REFERENCE" in command(*words, exit_code=2)["error"]
     assert not engine.requests
-    assert "s3cret" not in str(command(*words, "--dry-run")) + command.errors
+    assert "s3cret" not in str(command(*words, "--dry-run", exit_code=2)) + command.errors
     assert "engine.env.HTTPS_PROXY seems to hold a credential" in command.errors
 
 
-def test_a_schedule_reads_a_spec_with_a_credential_from_the_store(kfp, site, command):
-    command(*NIGHTLY, "env.HF_TOKEN=hunter2hunter2", "--engine=kfp")
+def test_a_schedule_reads_a_spec_with_a_private_value_from_the_store(kfp, site, command):
+    Path(".env").write_text("UPSTREAM=hunter2hunter2")
+    command(*NIGHTLY, "env_file=.env", "--engine=kfp")
 
     (schedule,) = kfp.recurring.values()
     assert "hunter2" not in str(schedule)
     spec = spec_from_parameters(schedule["runtime_config"]["parameters"]["spec"], "", "")
-    assert spec.env == {"HF_TOKEN": "hunter2hunter2"}
+    assert spec.env == {"UPSTREAM": "hunter2hunter2"}
 
 
 def test_kfp_says_that_it_cannot_honour_a_time_zone(kfp, site, command):
@@ -239,15 +240,21 @@ def test_kfp_says_that_it_cannot_honour_a_time_zone(kfp, site, command):
     assert "jump over 02:00" in created["warnings"][0]
 
 
-def test_local_source_is_frozen_with_a_warning_that_suggests_git(kfp, site, storage, command):
+def test_local_source_is_scheduled_only_if_it_is_meant_to_be_frozen(kfp, site, storage, command):
     kfp.hold = True
     Path("code").mkdir()
     Path("code/Dockerfile").write_text("FROM scratch\n")
 
-    created = command(*NIGHTLY, "image.ref=null", "image.source=code", "--engine=kfp")
+    Path("team.yaml").write_text("benchmarks: [nightly.yaml]")
+    words = ("image.ref=null", "image.source=code", "--engine=kfp")
 
-    assert "frozen" in created["warnings"][0]
-    assert "image.revision" in created["warnings"][0]
+    for start in (NIGHTLY, ("suite", "apply", "team.yaml", "--cron=0 2 * * *")):
+        error = command(*start, *words, exit_code=2)["error"]
+        assert all(way in error for way in ("image.revision=BRANCH", "image.ref to a tag", "--frozen"))
+        command(*start, *words, "--frozen", "--dry-run")
+    assert not kfp.recurring
+    created = command(*NIGHTLY, *words, "--frozen")
+
     kfp.fire(created["schedules"][0]["id"])
     source = spec_from_parameters(kfp.last.parameters["spec"], "", "").image.source
     assert source.removeprefix("gs://results/") in storage.buckets["results"]
