@@ -43,7 +43,7 @@ def site(*words: str) -> Iterator[str]:
             meshmark(*setup, "--apply")
             yield namespace
         finally:
-            subprocess.run([MESHMARK, *setup, "--teardown", "--apply"], capture_output=True, check=False)
+            subprocess.run([MESHMARK, *setup, "--teardown", "--all", "--apply"], capture_output=True, check=False)
             subprocess.run(["kubectl", "delete", "namespace", namespace], capture_output=True, check=False)
 
 

@@ -13,6 +13,7 @@ from pipelines.setup.addons import namespace_step
 from pipelines.setup.grants import Grant, Resource, grant_command, pod_member
 from pipelines.setup.layout import Layout
 from pipelines.setup.names import NAME, OWNER, S3_KEYS, S3_SECRET
+from pipelines.setup.owned import OWNED
 from pipelines.setup.shell import Code, Step, or_fail, sh, unless, with_stdin
 
 _RBAC = "rbac.authorization.k8s.io"
@@ -87,9 +88,25 @@ def _s3_secret(namespace: str) -> Step:
     create = sh("kubectl", "create", "secret", "generic", *identity, "--from-env-file=/dev/stdin")
     required = " ".join(f'"${{{key}:?is not set}}"' for key in S3_KEYS)
     lines = sh("printf", r"%s\n", *values)
-    up = unless(sh("kubectl", "get", "secret", *identity), f"{{\n  : {required}\n  {lines} |\n    {create}\n  }}")
+    label = sh("kubectl", "label", "secret", *identity, OWNED)
+    up = unless(
+        sh("kubectl", "get", "secret", *identity), f"{{\n  : {required}\n  {lines} |\n    {create}\n  {label}\n  }}"
+    )
     about = "The steps' S3 key, taken from this shell's variables. To change it, delete the Secret and run this again."
-    return Step(about, [up], [sh("kubectl", "delete", "secret", *identity, "--ignore-not-found")])
+    return Step(
+        about,
+        [up],
+        [
+            sh(
+                "kubectl",
+                "delete",
+                "secret",
+                identity[1],
+                f"--selector={OWNED}",
+                f"--field-selector=metadata.name={S3_SECRET}",
+            )
+        ],
+    )
 
 
 def _runner(layout: Layout) -> Object:

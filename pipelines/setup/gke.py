@@ -99,18 +99,32 @@ def _pools(layout: Layout, cluster: ClusterId, section: KubernetesSection) -> St
         flags.append(f"--node-labels={','.join(labels)}")
     # The name follows from the flags, so that a spec with other needs gets a pool beside this one.
     needs = " ".join(flags).replace(networks.PREFIX, networks.stem(layout))
-    stem = f"mm-{slug(machines.name, 22)}-{hashlib.sha256(needs.encode()).hexdigest()[:6]}"
     count = machines.slices if needs_own_pool(layout.spec) else 1
-    up, down = [], []
-    for name in [section.node_pool] if section.node_pool else [f"{stem}-{number}" for number in range(count)]:
-        identity = (name, f"--cluster={cluster.name}", f"--location={cluster.location}")
-        there = layout.gcloud("container node-pools describe", *identity)
-        up.append(unless(there, layout.gcloud("container node-pools create", *identity, *flags)))
-        down.append(when(there, layout.gcloud("container node-pools delete", *identity)))
+
+    def pool(verb: str, name: str, *words: str) -> str:
+        place = (f"--cluster={cluster.name}", f"--location={cluster.location}")
+        return layout.gcloud(f"container node-pools {verb}", name, *place, *words)
+
+    def names(text: str) -> list[str]:
+        stem = f"mm-{slug(machines.name, 22)}-{hashlib.sha256(text.encode()).hexdigest()[:6]}"
+        return [section.node_pool] if section.node_pool else [f"{stem}-{number}" for number in range(count)]
+
+    # A pool that is not named after a spec is shared by all with these needs, and serves this one too.
+    own, shared = names(f"{layout.spec.name} {needs}"), names(needs)
+    up = [
+        unless([pool("describe", each) for each in dict.fromkeys(both)], pool("create", both[0], *flags))
+        for both in zip(own, shared, strict=True)
+    ]
+    down = [when(pool("describe", each), pool("delete", each)) for each in own + shared * layout.choices.everything]
     about = f"{'A node pool for each slice' if count > 1 else 'A node pool'}. It has no nodes until a gang needs them."
     if section.node_pool:
-        return Step(about, up, kept=f"You named the node pool {section.node_pool}, so it goes only with its cluster.")
-    return Step(about, up, down)
+        return Step(
+            about,
+            up,
+            kept=f"You named the node pool {section.node_pool}, so it goes only with its cluster.",
+            is_shared=False,
+        )
+    return Step(about, up, down, is_shared=False)
 
 
 def _is_reserved(label: str) -> bool:

@@ -9,6 +9,7 @@ from components.blobs.base import is_remote
 from components.connect.gke import ClusterId, cluster_id
 from components.core.errors import BadInputError
 from components.images import naming
+from components.spec.credentials import hidden_override, refuse
 from components.spec.hardware.zones import region_of
 from components.spec.kubernetes import KubernetesSection
 from components.spec.load import load_spec
@@ -38,6 +39,7 @@ class Choices:
     kfp_namespace: str = "kubeflow"
     steps_base: str | None = None
     teardown: bool = False
+    everything: bool = False  # Whether the tear-down also removes what specs share.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,8 +129,12 @@ def choose_layout(spec: str, overrides: Sequence[str], choices: Choices) -> Layo
 
 def _check(draft: Layout) -> None:
     spec = draft.spec
+    if draft.choices.everything and not draft.choices.teardown:
+        raise BadInputError("--all goes with --teardown.")
     if spec.target.is_local:
         raise BadInputError("The local target needs no setup. Name a spec for a cluster, such as gke-cpu-hello.")
+    for word in draft.words[1:]:  # The script repeats them.
+        refuse([word.partition("=")[0]] * (hidden_override(word, spec) != word), "the script")
     if re.search(r"^([^/]*://)?[^/]*@", draft.choices.s3_endpoint or ""):
         raise BadInputError(
             "--s3-endpoint holds a key, which would be written into the site file and the pipeline. Remove it, and "

@@ -6,7 +6,7 @@ from components.steps.remote_checks import secret_references
 from pipelines.setup.grants import buckets, grant_steps, secret_names, users_step
 from pipelines.setup.layout import Layout
 from pipelines.setup.names import MARK, NAME, NODES
-from pipelines.setup.shell import Step, sh, unless, when, when_prints
+from pipelines.setup.shell import Step, sh, unless, when_prints
 
 
 def api_step(layout: Layout) -> Step:
@@ -44,7 +44,7 @@ def project_steps(layout: Layout) -> Iterator[Step]:
 
 def _account(layout: Layout, email: str, about: str) -> Step:
     name, there = email.partition("@")[0], layout.gcloud("iam service-accounts describe", email)
-    create = layout.gcloud("iam service-accounts create", name, f"--display-name={name}")
+    create = layout.gcloud("iam service-accounts create", name, f"--display-name={name}", f"--description={MARK}")
     up = [unless(there, create)] if email == layout.email(name) else []
     if email not in (layout.email(NAME), layout.email(NODES)):
         return Step(about, up, kept=f"{email} is your own, and keeps its roles.")
@@ -57,9 +57,12 @@ def _account(layout: Layout, email: str, about: str) -> Step:
         "--format=value(bindings.role)",
     )
     revoke = layout.gcloud("projects remove-iam-policy-binding", layout.project, f"--member=serviceAccount:{email}")
+    delete = layout.gcloud("iam service-accounts delete", email)
+    maker = layout.gcloud("iam service-accounts describe", email, "--format=value(description)")
     down = [
-        f'for role in $({held}); do\n  {revoke} --role="$role" --all >/dev/null\ndone',
-        when(there, layout.gcloud("iam service-accounts delete", email)),
+        when_prints(
+            maker, MARK, f'for role in $({held}); do\n  {revoke} --role="$role" --all >/dev/null\ndone\n  {delete}'
+        )
     ]
     return Step(about, up, down)
 

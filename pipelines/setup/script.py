@@ -35,17 +35,21 @@ def setup_script(layout: Layout) -> str:
 
 def teardown_script(layout: Layout) -> str:
     parts = _parts(layout)
-    inside = _down(parts.inside)
-    if cluster := layout.cluster:
+    everything = layout.choices.everything
+    inside = _down(parts.inside, everything)
+    if inside and (cluster := layout.cluster):
         opening = f"if exists {gke.describe(layout, cluster)}; then (\n" + "\n".join(gke.connect(layout, cluster))
         inside = [opening, *inside, ") fi"]
     about = (
-        f"Removes what `meshmark setup` made for {layout.spec.name}, also where other specs share it. First delete "
-        "your schedules and cancel your runs. It is safe to run again. meshmark.yaml stays."
+        f"Removes what `meshmark setup` made for {layout.spec.name}, and what specs share. First delete your schedules "
+        "and cancel your runs."
+        if everything
+        else f"Removes what `meshmark setup` made for {layout.spec.name} alone. The cluster, accounts, images, queues "
+        "and networks stay, since other specs may use them. --all removes those too."
     )
-    return _script(
-        about, [*_up([_tools(layout, building=False), *networks.naming(layout)]), *inside, *_down(parts.outside)]
-    )
+    start = _up([_tools(layout, building=False), *networks.naming(layout)])
+    blocks = [*start, *inside, *_down(parts.outside, everything)]
+    return _script(f"{about} It is safe to run again. meshmark.yaml stays.", blocks)
 
 
 def _parts(layout: Layout) -> _Parts:
@@ -109,11 +113,11 @@ def _up(steps: Sequence[Step]) -> list[str]:
     return ["\n".join([comment(step.about), *step.up]) for step in steps if step.up or not step.down]
 
 
-def _down(steps: Sequence[Step]) -> list[str]:
+def _down(steps: Sequence[Step], everything: bool) -> list[str]:
     blocks = (
         "\n".join([comment(step.kept or f"Undo: {step.about.partition('. ')[0].rstrip('.')}."), *step.down])
         for step in reversed(steps)
-        if step.down or step.kept
+        if (step.down or step.kept) and (everything or not step.is_shared)
     )
     return list(blocks)
 

@@ -33,6 +33,7 @@ class Step:
     up: Sequence[str]  # Commands that may run any number of times.
     down: Sequence[str] = ()  # Those that undo them.
     kept: str = ""  # What the tear-down leaves, and why.
+    is_shared: bool = True  # Whether other specs may rely on it.
 
 
 def sh(*words: str | None) -> Code:

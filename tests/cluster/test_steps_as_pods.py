@@ -50,7 +50,7 @@ def test_setup_is_all_that_a_kfp_installation_needs(namespace, registry, base_im
     assert may("create", "jobs", f"--namespace={hosts}")
     assert not may("create", "jobs", "--namespace=default")
     assert not may("list", "secrets", f"--namespace={hosts}")
-    meshmark_json(*setup, "--teardown")
+    meshmark_json(*setup, "--teardown", "--all")
     assert not may("create", "jobs", f"--namespace={hosts}")
     assert not may("list", "nodes")
     assert Path("meshmark.yaml").read_text() == site

@@ -85,7 +85,7 @@ def kfp_site(setup_words, hosts_namespace, one_at_a_time, tmp_path_factory):
         site = meshmark_json("setup", "gke-cpu-hello", *words, timeout=1500)["site"]
     yield site
     with chdir(folder):
-        meshmark_json("setup", "gke-cpu-hello", *words, "--teardown")
+        meshmark_json("setup", "gke-cpu-hello", *words, "--teardown", "--all")
 
 
 @pytest.fixture

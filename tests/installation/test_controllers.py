@@ -78,7 +78,7 @@ def queue(spec, hosts_namespace, tmp_path_factory):
     yield made
     made.vacate()
     with chdir(folder):
-        meshmark_json(*setup, "--teardown")
+        meshmark_json(*setup, "--teardown", "--all")
 
 
 @pytest.fixture

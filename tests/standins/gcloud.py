@@ -110,6 +110,7 @@ class Gcloud:
         maker = pairs(made.get("labels", "")).get("created-by", "")
         fields = {
             "uniqueId": ACCOUNT_ID,
+            "description": made.get("description", ""),
             "labels.created-by": maker,
             "resourceLabels.created-by": maker,
             "workloadIdentityConfig.workloadPool": made.get("workload-pool", ""),

@@ -149,6 +149,11 @@ class ClusterObjects:
         elif annotations.setdefault(key, value) != value:
             raise Refused(f"{key} has another value.")
 
+    def _label(self, names, flags, _):
+        key, _, value = "/".join(names[2:]).partition("=")
+        if self._one(names, flags)["metadata"].setdefault("labels", {}).setdefault(key, value) != value:
+            raise Refused(f"{key} has another value.")
+
     def _delete(self, names, flags, _):
         if names[1:]:
             self.objects.pop((plural(names[0]), flags.get("namespace", ""), names[1]), None)

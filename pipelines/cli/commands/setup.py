@@ -33,7 +33,13 @@ def setup(
         ),
     ] = None,
     apply: Annotated[bool, typer.Option("--apply", help="Run the script instead of printing it.")] = False,
-    teardown: Annotated[bool, typer.Option("--teardown", help="The script that removes what setup made.")] = False,
+    teardown: Annotated[
+        bool, typer.Option("--teardown", help="The script that removes what setup made for this spec alone.")
+    ] = False,
+    everything: Annotated[
+        bool,
+        typer.Option("--all", help="With --teardown: also what specs share, such as the cluster, if setup made it."),
+    ] = False,
     zone: Annotated[
         str | None,
         typer.Option(help="Where the nodes are. By default a zone of the region that has the hardware."),
@@ -57,6 +63,7 @@ def setup(
         kfp_namespace=kfp_namespace,
         steps_base=steps_base,
         teardown=teardown,
+        everything=everything,
     )
     layout = choose_layout(spec, with_endpoint(overrides, endpoint), choices)
     done = set_up(layout, say, warn, teardown=teardown, apply=apply, dry_run=dry_run)
@@ -71,7 +78,7 @@ def setup(
 
 def site(changes: OverridesArgument = None, dry_run: DryRunOption = False, as_json: JsonOption = False) -> None:
     """KEY=null removes a key, even a misspelt one. The file is written anew without your comments, and one that had any
-    is kept as `meshmark.yaml.bak`. A `yaml-language-server` line stays.
+    is kept as `meshmark.yaml.bak`, or `.bak2` and so on if that exists. A `yaml-language-server` line stays.
     """
     text, changed = change_site(changes or (), warn, dry_run=dry_run)
     if as_json:

@@ -51,7 +51,8 @@ def rehearsals(tmp_path_factory):
             if name == "kfp-on-gke":
                 project.gcloud.things["clusters", "us-east5", "kfp"] = {"workload-pool": "demo.svc.id.goog"}
             before, layout = set(project.gcloud.things), layout_of(f"{words} cloud.project=demo")
-            up, down = setup_script(layout), teardown_script(layout)
+            up = setup_script(layout)
+            down = teardown_script(layout_of(f"{words} cloud.project=demo", teardown=True, everything=True))
             first, made = run_script(project, up), _new(project, before)
             applied = [each for cluster in project.gcloud.clusters.values() for each in cluster.objects.values()]
             again, after, granted = run_script(project, up), _new(project, before), set(project.iam.bindings)

@@ -205,7 +205,7 @@ def test_on_a_cluster_that_exists_the_hosts_get_their_own_namespace_and_account_
     }
     assert prod.objects["localqueues", "meshmark", "multislice-queue"]["spec"] == {"clusterQueue": "everyone"}
     assert (prod.listed("clusterqueues"), len(prod.listed("localqueues", "default"))) == ([], 1)
-    setup(f"{words} --teardown --apply")
+    setup(f"{words} --teardown --all --apply")
     assert theirs.items() <= prod.objects.items()
     assert {key: flags for key, flags in project.gcloud.things.items() if key[0] != "buckets"} == things
 
@@ -242,15 +242,31 @@ def test_what_release_0_1_0_set_up_gains_the_missing_grant_and_nothing_else_chan
     assert (project.gcloud.things, site()) == (things, before)
     hosts = "serviceAccount:demo.svc.id.goog[meshmark/default]"
     assert project.iam.bindings ^ granted == {(hosts, "storage.legacyBucketReader", "buckets/demo-meshmark")}
-    setup("gke-a3-7b --teardown --apply")
-    assert [kind for kind, *_ in project.gcloud.things] == ["buckets"]
+    setup("gke-a3-7b --teardown --all --apply")
+    assert [kind for kind, *_ in project.gcloud.things] == ["service-accounts", "service-accounts", "buckets"]
+
+
+def test_a_tear_down_spares_other_specs_and_even_with_all_an_account_that_setup_found(project, setup):
+    project.gcloud(["iam", "service-accounts", "create", "meshmark", "--display-name=meshmark", "--project=demo"])
+    setup("gke-cpu-hello cloud.project=demo name=other --apply")
+    others = set(project.gcloud.things)
+    setup("gke-cpu-hello --apply")
+    granted, objects = set(project.iam.bindings), [set(each.objects) for each in project.gcloud.clusters.values()]
+    assert [kind for kind, *_ in project.gcloud.things.keys() - others] == ["node-pools"]
+
+    setup("gke-cpu-hello --teardown --apply")
+    assert (set(project.gcloud.things), project.iam.bindings) == (others, granted)
+    assert [set(each.objects) for each in project.gcloud.clusters.values()] == objects
+
+    setup("gke-cpu-hello --teardown --all --apply")
+    assert [name for *_, name in project.gcloud.things] == ["meshmark", "demo-meshmark"]
 
 
 def test_a_cluster_in_a_zone_that_never_had_the_tpu_can_be_torn_down(project, setup):
     setup("gke-cpu-hello cloud.project=demo --apply")
     project.meshmark("site", "engine.steps_image=null")  # As after a script that stopped half-way.
 
-    setup("ray-tpu-v4 --teardown --apply")
+    setup("ray-tpu-v4 --teardown --all --apply")
 
     assert project.gcloud.named("clusters") == {}
 
