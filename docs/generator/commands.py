@@ -75,7 +75,7 @@ def _value(option: Any) -> str:
 
 
 def _pipeline_parameters() -> str:
-    pipeline = make_pipeline(steps_image="steps", default_spec="", default_overrides="", default_site="")
+    pipeline = make_pipeline(steps_image="steps", default_spec="", compiled_overrides="", default_site="")
     return markdown.items(
         markdown.item(f"`{name}`", each.description) for name, each in pipeline.component_spec.inputs.items()
     )
