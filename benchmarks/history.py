@@ -11,10 +11,10 @@ from pathlib import Path
 
 from components.blobs.folder import Folder
 from components.contracts.result import HostResult, Result
-from components.evaluation.series import Series
 from components.history.index import Entry
 from components.history.replay import MOST_READ
 from components.history.verdict import judge
+from components.measure.series import Series
 from components.reports.run import render_html
 from components.runs.run import Run
 

@@ -9,13 +9,13 @@ from components.blobs.base import DamagedError, StoreError
 from components.contracts.result import Result
 from components.core.errors import MeshmarkError
 from components.core.outcome import Outcome
-from components.evaluation.measure import measure, unmeasured
-from components.evaluation.series import Series
 from components.history.confirmation import in_doubt, unconfirmed
 from components.history.index import record
 from components.history.verdict import judge
 from components.images.host_image import remove_checkout
 from components.lifecycle.sides import beside_last_good, with_commits
+from components.measure.measure import measure, unmeasured
+from components.measure.series import Series
 from components.reports.junit import render_junit
 from components.reports.markdown import render_markdown
 from components.reports.run import render_html

@@ -5,9 +5,9 @@ from contextlib import suppress
 from components.contracts.result import Result
 from components.core.errors import MeshmarkError
 from components.core.outcome import Outcome
-from components.evaluation.measure import measure
-from components.evaluation.profiles import changed_operations
-from components.evaluation.series import Series
+from components.measure.measure import measure
+from components.measure.profiles import changed_operations
+from components.measure.series import Series
 from components.reports.sides import Side, Sides
 from components.runs.run import PRUNED, Pruned, Run
 

@@ -7,8 +7,8 @@ from functools import partial
 from markupsafe import Markup
 
 from components.contracts.result import Status, TrendPoint
-from components.evaluation.series import Series
 from components.history.scaling import Curve
+from components.measure.series import Series
 from components.reports.charts import WIDTH, Axis, Chart, Pair, thinned
 from components.spec.metrics import format_metric, metric
 

@@ -4,8 +4,8 @@ import json
 from typing import NamedTuple
 
 from components.contracts.result import HostResult, Result
-from components.evaluation.series import Series
 from components.history.limits import describe_limit
+from components.measure.series import Series
 from components.redaction.redactor import redact_for_display
 from components.reports.facts import hardware_text, headline, metric_rows
 from components.reports.figures import loss_figure, step_time_figure, trend_figure

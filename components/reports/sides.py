@@ -8,9 +8,9 @@ from typing import NamedTuple
 from markupsafe import Markup
 
 from components.contracts.result import Result
-from components.evaluation.profiles import OperationChange
-from components.evaluation.series import Series
 from components.history.pair import compare_pair
+from components.measure.profiles import OperationChange
+from components.measure.series import Series
 from components.reports.charts import Axis, Chart, thinned
 from components.reports.figures import steady_points
 from components.spec.metrics import format_metric, format_number, metric

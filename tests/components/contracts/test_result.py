@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from components.contracts.result import Environment, HardwareResult, Result, TimeParts
-from components.evaluation.goodput import PARTS
+from components.measure.goodput import PARTS
 from components.spec.hardware.resolve import Hardware
 
 TESTS = Path(__file__).parents[2]

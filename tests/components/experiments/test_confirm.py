@@ -6,8 +6,8 @@ from components.contracts.experiment import ExperimentResult, MetricChange, Spen
 from components.contracts.result import Comparison, Environment, MetricVerdict
 from components.core.errors import BadInputError
 from components.core.outcome import Outcome
-from components.evaluation.measure import unmeasured
 from components.experiments import confirm
+from components.measure.measure import unmeasured
 from components.runs.experiment import Experiment
 from components.spec.load import load_spec
 from pipelines.api.plan import plan_run

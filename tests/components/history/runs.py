@@ -8,9 +8,9 @@ from itertools import accumulate
 from components.blobs.store import open_blobs
 from components.contracts.result import HostResult, Result
 from components.core.outcome import Outcome
-from components.evaluation.series import Series
 from components.history.index import record
 from components.history.verdict import judge
+from components.measure.series import Series
 from components.runs.run import Run
 from components.spec.load import load_spec
 

@@ -7,8 +7,8 @@ import json
 import pytest
 
 from components.core.errors import BadInputError
-from components.evaluation.measure import measure
 from components.history.changes import changes_between
+from components.measure.measure import measure
 from components.reports.dashboard import render_dashboard
 from components.reports.export import COLUMNS, export_row, write_csv
 from components.reports.junit import render_junit

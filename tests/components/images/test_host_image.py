@@ -9,10 +9,10 @@ import pytest
 
 from components.core.errors import BadInputError
 from components.core.outcome import Outcome
-from components.evaluation.measure import unmeasured
 from components.images.build_monitor import BuildNote
 from components.images.host_image import describe_image, obtain_image
 from components.lifecycle.readiness import check_readiness, obstacles
+from components.measure.measure import unmeasured
 from components.spec.image_reference import Reference
 from components.spec.load import load_spec
 from components.steps.build_image import build_image

@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from components.contracts.result import AttemptResult, HostResult
-from components.evaluation.series import Series
+from components.measure.series import Series
 from components.reports.run import render_html
 from tests.cli import meshmark_json
 from tests.components.history.runs import AWKWARD, Bench, make_series

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from components.evaluation.measure import measure
+from components.measure.measure import measure
 from components.runs.run import Run
 from components.spec.load import load_spec
 from tests.cli import meshmark_json

@@ -8,7 +8,7 @@ import pytest
 from components.contracts.logs import LogLine, LogUnreadableError
 from components.contracts.target import GangState, GangStatus, HostState, HostStatus, Place
 from components.core.outcome import Outcome
-from components.evaluation.measure import measure
+from components.measure.measure import measure
 from components.runs.attempts import Attempt, Cause
 from components.runs.logs import stored_lines
 from components.runs.run import Run

@@ -5,7 +5,7 @@ import re
 import pytest
 import tqdm.std
 
-from components.evaluation.measure import measure
+from components.measure.measure import measure
 from tests.stored_runs import open_run, store_attempt
 
 

@@ -10,9 +10,9 @@ import pytest
 from components.contracts.readiness import Level
 from components.contracts.target import HostState
 from components.core.outcome import Outcome
-from components.evaluation.measure import measure
 from components.images.build_monitor import TerminalMonitor
 from components.images.recipe import workload_recipe
+from components.measure.measure import measure
 from components.spec.load import load_spec
 from components.targets.kubernetes.gpudirect import DRIVER_LIBRARIES, FABRICS
 from components.targets.kubernetes.manifests import template_of

@@ -5,10 +5,10 @@ from collections import deque
 from collections.abc import Iterable, Mapping
 
 from components.contracts.logs import LogLine
-from components.evaluation.arrival import spread_bursts
-from components.evaluation.losses import LossWatch
-from components.evaluation.own_metrics import MetricValues
-from components.evaluation.process_logs import QUOTED_LINES, ProcessLog, set_start
+from components.measure.arrival import spread_bursts
+from components.measure.losses import LossWatch
+from components.measure.own_metrics import MetricValues
+from components.measure.process_logs import QUOTED_LINES, ProcessLog, set_start
 from components.spec.command import OwnMetric
 from components.workloads.base import MIN_MEASURED_STEPS, Workload
 from components.workloads.reports import Activity, Drawing, Environment, Loss, Report

@@ -6,8 +6,8 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 
-from components.evaluation.process_logs import ProcessLog
-from components.evaluation.series import Series
+from components.measure.process_logs import ProcessLog
+from components.measure.series import Series
 
 Hosts = Sequence[Sequence[ProcessLog]]
 

@@ -2,7 +2,7 @@ import gzip
 import subprocess
 import sys
 
-from components.evaluation.profiles import changed_operations, operation_times
+from components.measure.profiles import changed_operations, operation_times
 from tests.stored_runs import open_run
 
 PROGRAM = """

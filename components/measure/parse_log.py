@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from components.core.outcome import Outcome
-from components.evaluation.host_logs import LogSource, read_host_logs
-from components.evaluation.metrics import run_metrics
-from components.evaluation.saved_log import SavedLog
-from components.evaluation.step_times import build_series, step_timing
-from components.evaluation.validity import last_step, why_invalid
+from components.measure.host_logs import LogSource, read_host_logs
+from components.measure.metrics import run_metrics
+from components.measure.saved_log import SavedLog
+from components.measure.step_times import build_series, step_timing
+from components.measure.validity import last_step, why_invalid
 from components.spec.model import Spec
 from components.workloads.registry import open_workload
 

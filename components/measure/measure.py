@@ -13,15 +13,15 @@ from components.contracts.logs import LogLine
 from components.contracts.result import AttemptResult, Environment, HardwareResult, HostResult, Result, TimeParts
 from components.core.outcome import Outcome
 from components.core.text import name_hosts
-from components.evaluation.goodput import is_written_in_bursts, split_time, tells_of_all_steps
-from components.evaluation.host_logs import HostLogs, LogSource, read_host_logs
-from components.evaluation.metrics import reported_metrics, run_metrics
-from components.evaluation.process_logs import ProcessLog
-from components.evaluation.series import Series
-from components.evaluation.step_times import Hosts, build_series, steady, step_timing
-from components.evaluation.stragglers import find_stragglers
-from components.evaluation.transport import TransportWatch
-from components.evaluation.validity import impossible_times, last_step, log_gaps, step_count_notes, why_invalid
+from components.measure.goodput import is_written_in_bursts, split_time, tells_of_all_steps
+from components.measure.host_logs import HostLogs, LogSource, read_host_logs
+from components.measure.metrics import reported_metrics, run_metrics
+from components.measure.process_logs import ProcessLog
+from components.measure.series import Series
+from components.measure.step_times import Hosts, build_series, steady, step_timing
+from components.measure.stragglers import find_stragglers
+from components.measure.transport import TransportWatch
+from components.measure.validity import impossible_times, last_step, log_gaps, step_count_notes, why_invalid
 from components.runs.attempts import Attempt, Cause, End, HostEnd, Start, started_attempts
 from components.runs.logs import last_line_at, whole_log
 from components.runs.run import Run

@@ -7,7 +7,7 @@ import shlex
 import pytest
 
 from components.core.errors import BadInputError
-from components.evaluation.measure import measure
+from components.measure.measure import measure
 from components.spec.load import load_spec
 from components.workloads.registry import open_workload
 from tests.stored_runs import open_run, store_attempt

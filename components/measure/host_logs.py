@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from components.contracts.logs import LogLine
 from components.core.text import printable
-from components.evaluation.command_logs import CommandLogs, without_bare_steps
-from components.evaluation.own_metrics import own_metrics
-from components.evaluation.process_logs import ProcessLog, read_trainer_logs, share_stride
+from components.measure.command_logs import CommandLogs, without_bare_steps
+from components.measure.own_metrics import own_metrics
+from components.measure.process_logs import ProcessLog, read_trainer_logs, share_stride
 from components.spec.command import CommandWorkload
 from components.spec.model import Spec
 from components.workloads.parsers import wanted_lines

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from statistics import median, median_high, median_low
 
 from components.contracts.result import HostResult
-from components.evaluation.series import Series
+from components.measure.series import Series
 
 _FEWEST_STEPS = 3
 _SHARE_OF_STEP = 0.1  # A host is late in a step when its own work exceeds its peers' by this much of the step,

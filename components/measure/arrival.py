@@ -4,7 +4,7 @@ import math
 import statistics
 from itertools import islice
 
-from components.evaluation.process_logs import ProcessLog
+from components.measure.process_logs import ProcessLog
 
 # A step that seems to take less may have been only dispatched, or its line may have waited in a buffer.
 _DISPATCH_S = 0.02

@@ -5,9 +5,9 @@ import statistics
 from collections.abc import Callable, Mapping, Sequence
 
 from components.core.text import name_hosts, printable
-from components.evaluation.process_logs import ProcessLog, is_same_work, last_process, main_step_time
-from components.evaluation.series import Series
-from components.evaluation.step_times import Hosts, steady, step_time, weighted
+from components.measure.process_logs import ProcessLog, is_same_work, last_process, main_step_time
+from components.measure.series import Series
+from components.measure.step_times import Hosts, steady, step_time, weighted
 from components.workloads.base import MIN_MEASURED_STEPS, Expectations
 
 # For a host that reported no step: what the parser looks for, and what would read that host's log.

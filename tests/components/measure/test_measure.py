@@ -5,8 +5,8 @@ import pytest
 
 from components.blobs.base import StoreError
 from components.core.outcome import Outcome
-from components.evaluation.measure import measure
 from components.lifecycle.finalize import finalize
+from components.measure.measure import measure
 from components.runs.attempts import Cause
 from components.workloads.registry import open_workload
 from tests.stored_runs import open_run, store_attempt

@@ -6,7 +6,7 @@ import math
 import pytest
 
 from components.core.outcome import Outcome
-from components.evaluation.measure import measure
+from components.measure.measure import measure
 from components.runs.attempts import Cause
 from tests.stored_runs import open_run, store_attempt
 

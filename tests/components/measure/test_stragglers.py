@@ -4,8 +4,8 @@ import random
 import pytest
 
 from components.contracts.result import HostResult
-from components.evaluation.series import Series
-from components.evaluation.stragglers import find_stragglers
+from components.measure.series import Series
+from components.measure.stragglers import find_stragglers
 from tests.cli import meshmark_json
 
 

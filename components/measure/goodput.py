@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
-from components.evaluation.process_logs import ProcessLog
+from components.measure.process_logs import ProcessLog
 from components.workloads.base import Expectations
 from trainer.records import Phase
 

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from components.evaluation.process_logs import ProcessLog, is_same_work, last_process, main_step_time, median_time
-from components.evaluation.series import Series
-from components.evaluation.step_times import Hosts, spread_of_steps, step_time
+from components.measure.process_logs import ProcessLog, is_same_work, last_process, main_step_time, median_time
+from components.measure.series import Series
+from components.measure.step_times import Hosts, spread_of_steps, step_time
 from components.spec.hardware.resolve import Hardware
 from components.workloads.base import MIN_MEASURED_STEPS, Expectations
 
