@@ -8,10 +8,12 @@ from components.contracts.logs import LogLine
 from components.measure.arrival import spread_bursts
 from components.measure.losses import LossWatch
 from components.measure.own_metrics import MetricValues
+from components.measure.parsers import parser_for
 from components.measure.process_logs import QUOTED_LINES, ProcessLog, set_start
+from components.measure.samples import Activity, Drawing, Environment, Loss, Report
 from components.spec.command import OwnMetric
+from components.spec.model import Spec
 from components.workloads.base import MIN_MEASURED_STEPS, Workload
-from components.workloads.reports import Activity, Drawing, Environment, Loss, Report
 
 # A line between two steps that has one of these words tells that the second one's time is not all training.
 _PAUSE = re.compile(r"checkpoint|ckpt|\bsav(?:ed|ing)\b|eval|validat|profil", re.IGNORECASE)
@@ -20,8 +22,8 @@ _PAUSE = re.compile(r"checkpoint|ckpt|\bsav(?:ed|ing)\b|eval|validat|profil", re
 class CommandLogs:
     """One host's, over all attempts."""
 
-    def __init__(self, workload: Workload, metrics: Mapping[str, OwnMetric]) -> None:
-        self._workload = workload
+    def __init__(self, spec: Spec, workload: Workload, metrics: Mapping[str, OwnMetric]) -> None:
+        self._spec, self._workload = spec, workload
         self.logs: list[ProcessLog] = []
         self.losses = LossWatch()
         self.metrics = MetricValues(metrics)
@@ -29,7 +31,7 @@ class CommandLogs:
 
     def read(self, lines: Iterable[LogLine], attempt: int, started_at: float | None) -> None:
         """`started_at` is the target's time for the attempt's last process."""
-        parse, losses, has_metrics = self._workload.parser(), self.losses, bool(self.metrics.values)
+        parse, losses, has_metrics = parser_for(self._spec), self.losses, bool(self.metrics.values)
         counters = _Counters(attempt, started_at)
         tail, facts = deque[str](maxlen=QUOTED_LINES), dict[str, str]()
         line = None

@@ -9,12 +9,12 @@ from components.contracts.logs import LogLine
 from components.core.text import printable
 from components.measure.command_logs import CommandLogs, without_bare_steps
 from components.measure.own_metrics import own_metrics
+from components.measure.parsers import wanted_lines
 from components.measure.process_logs import ProcessLog, read_trainer_logs, share_stride
+from components.measure.suggestion import suggest
 from components.spec.command import CommandWorkload
 from components.spec.model import Spec
-from components.workloads.parsers import wanted_lines
 from components.workloads.registry import open_workload
-from components.workloads.suggestion import suggest
 
 _NAMED_BARS = 4
 
@@ -50,7 +50,7 @@ def read_host_logs(spec: Spec, sources: Sequence[Sequence[LogSource]], *, thread
             section, workload = spec.workload, open_workload(spec)
 
             def read_command(attempts: Sequence[LogSource]) -> CommandLogs:
-                logs = CommandLogs(workload, section.metrics or {})
+                logs = CommandLogs(spec, workload, section.metrics or {})
                 for source in attempts:
                     logs.read(source.lines(), source.attempt, source.started_at)
                 return logs

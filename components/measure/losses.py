@@ -2,7 +2,7 @@
 
 import math
 
-from components.workloads.reports import Report
+from components.measure.samples import Report
 
 
 class LossWatch:

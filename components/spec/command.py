@@ -10,6 +10,7 @@ from components.spec.metrics import checked_own_name
 
 # Of those that a log uses, the earliest here times its steps.
 TIME_FIELDS = ("step_time_s", "step_time_ms", "steps_per_s")
+BARS = ("tqdm", "keras")
 _GROUPS = "the named group (?P<step>...)"
 
 

@@ -6,6 +6,7 @@ import sys
 from components.contracts.logs import LogLine
 from components.core.retry import restarting_on_error
 from components.core.variables import OWNER_VARIABLE
+from components.measure.samples import Environment, Report
 from components.runs.progress import Progress, ProgressWriter
 from components.runs.run import Run
 from components.steps.build_image import build_image
@@ -15,7 +16,6 @@ from components.steps.step_context import HOST_MARK, step_of
 from components.supervision.facts import Wait
 from components.supervision.supervisor import Supervisor
 from components.workloads.registry import open_workload
-from components.workloads.reports import Environment, Report
 from trainer.records import Heartbeat, Record, Step
 
 

@@ -5,12 +5,12 @@ from dataclasses import replace
 from components.contracts.target import FailureReason, GangState, HostState
 from components.core.outcome import Outcome
 from components.core.text import name_hosts
+from components.measure.samples import Drawing
 from components.runs.attempts import Cause
 from components.supervision.facts import Ending, Facts, Wait
 from components.supervision.host_progress import HostProgress
 from components.supervision.root_cause import how_it_ended, last_lines, root_cause
 from components.supervision.watchdog import limit, watch
-from components.workloads.reports import Drawing
 
 
 def decide(facts: Facts) -> Ending | Wait:

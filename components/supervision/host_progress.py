@@ -5,7 +5,7 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from components.contracts.logs import LogLine
-from components.workloads.reports import Activity, Drawing, Environment, Loss, Report
+from components.measure.samples import Activity, Drawing, Environment, Loss, Report
 from trainer.records import Failed, Heartbeat, Joined, Phase, Preempted, Record, Started, Step, Summary
 
 _PHASES = list(Phase)

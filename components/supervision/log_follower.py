@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 
 from components.contracts.logs import LogLine, LogUnreadableError
 from components.contracts.target import Gang, Target
+from components.measure.parsers import parser_for
 from components.redaction.redactor import Redactor
 from components.runs.attempts import Attempt
 from components.runs.logs import LogCopier
@@ -92,8 +93,8 @@ class LogFollower:
     def _copier(self, host: int) -> LogCopier:
         if host not in self._copiers:
             seen = self.progress[host] = HostProgress()
-            followed, parse = host in self._followed, self._workload.parser()
-            redactor = LogRedactor(self._redactor, self._workload)
+            followed, parse = host in self._followed, parser_for(self._attempt.run.spec)
+            redactor = LogRedactor(self._redactor, self._attempt.run.spec)
 
             def read(cursor: str) -> tuple[list[LogLine], str]:
                 lines, cursor = self._target.read_log(self._gang, host, cursor)

@@ -4,8 +4,9 @@ import dataclasses
 import re
 
 from components.contracts.logs import LogLine
+from components.measure.parsers import parser_for
 from components.redaction.redactor import HIDDEN, Redactor
-from components.workloads.base import Workload
+from components.spec.model import Spec
 
 _KEY_BEGINS = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY-----\s*$")
 _KEY_LINE = re.compile(r"[A-Za-z0-9+/=]{4,}(?=\s*$)")
@@ -13,8 +14,8 @@ _LONGEST_KEY = 200  # Lines.
 
 
 class LogRedactor:
-    def __init__(self, redactor: Redactor, workload: Workload) -> None:
-        self._redactor, self._workload = redactor, workload
+    def __init__(self, redactor: Redactor, spec: Spec) -> None:
+        self._redactor, self._spec = redactor, spec
         self._key_lines = 0  # How many more lines may belong to a private key.
 
     def hide(self, lines: list[LogLine]) -> list[LogLine]:
@@ -32,7 +33,7 @@ class LogRedactor:
 
     def _figures(self, text: str) -> str | None:
         """What the line measures, without its words."""
-        if (record := self._workload.parser()(LogLine(0.0, text))) is None:
+        if (record := parser_for(self._spec)(LogLine(0.0, text))) is None:
             return None
         fields = dataclasses.asdict(record).items()
         numbers = [value for name, value in fields if isinstance(value, int | float) or name in ("metrics", "phase")]

@@ -1,12 +1,10 @@
 """What the rest of meshmark needs to know about a workload."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
-from components.contracts.logs import LogLine
 from components.contracts.readiness import Finding
-from trainer.records import Record
 
 # With fewer, one slow step would decide the median.
 MIN_MEASURED_STEPS = 3
@@ -45,9 +43,6 @@ class Workload(Protocol):
 
     def program(self, *, run_uri: str, attempt: int, cache: str | None = None) -> Program:
         """What every host runs. Checkpoints belong under `run_uri`/checkpoints. `cache` may keep compiled programs."""
-
-    def parser(self) -> Callable[[LogLine], Record | None]:
-        """For the lines of one host's log, in order: the record in each, if any."""
 
     def describe(self) -> dict[str, Any]:
         """Further keys for `meshmark plan`, such as `model`. A list under `warnings` is shown as warnings."""

@@ -1,10 +1,9 @@
 """The workloads that meshmark's own trainer runs: hello, probe and llm."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from components.contracts.logs import LogLine
 from components.contracts.readiness import Finding, Level
 from components.spec.memory import estimate_memory
 from components.spec.training import fastest_dtype, resolve_training
@@ -12,7 +11,6 @@ from components.spec.workload import BuiltinWorkload, LlmWorkload, ProbeWorkload
 from components.workloads.base import Expectations, Program
 from components.workloads.fit import describe_memory, judge_fit
 from trainer.config import CHECKPOINT_ADVICE, FLOP_RULE, VARIABLE, Config, Drill, Probing, TrainerError, Training
-from trainer.records import Record, decode
 
 if TYPE_CHECKING:
     from components.spec.model import Spec
@@ -72,9 +70,6 @@ class Builtin:
         own_cache = f"{run_uri}/checkpoints/compiled" if run_uri.startswith("gs://") and not self._is_local else None
         cache = section.compilation_cache or cache or own_cache
         return dataclasses.replace(config, training=training, compilation_cache=cache)
-
-    def parser(self) -> Callable[[LogLine], Record | None]:
-        return lambda line: decode(line.text)
 
     def describe(self) -> dict[str, Any]:
         if (training := self.training) is None:

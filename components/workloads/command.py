@@ -3,11 +3,10 @@
 from typing import Any
 
 from components.contracts.readiness import Finding, Level
-from components.spec.command import CommandWorkload, argument_variable
+from components.spec.command import BARS, CommandWorkload, argument_variable
 from components.spec.model import Spec
 from components.workloads.base import MIN_MEASURED_STEPS, Expectations, Program
 from components.workloads.environment import environment_script
-from components.workloads.parsers import BARS, Parser
 
 # MaxText's first three times follow dispatch, not completion.
 _WARMUP_STEPS = {"maxtext": 3}
@@ -82,10 +81,6 @@ class Command:
         names = [argument_variable("" if is_text and at == count - 1 else at) for at in range(count)]
         words = [f'"${{{name if name in secret else at + 1}}}"' for at, name in enumerate(names)]
         return " ".join(["exec", *(words if secret.keys() & names else ['"$@"'])])
-
-    def parser(self) -> Parser:
-        section = self._section
-        return Parser(section.parser, section.pattern, ignore=section.ignore, steps=section.steps)
 
     def describe(self) -> dict[str, Any]:
         return {"warnings": [warning]} if (warning := self._too_few_steps()) else {}

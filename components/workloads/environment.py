@@ -5,7 +5,6 @@ import shlex
 from collections.abc import Sequence
 
 from components.contracts.logs import ENVIRONMENT_PREFIX
-from components.workloads.reports import Environment
 
 _PYTHON = re.compile(r"(?<![^\s;&|(])(?:[\w./-]*/)?python[\d.]*(?!\S)")
 # It prints fields of NAME=VALUE. A package's version is in the name of its folder, so no Python has to run.
@@ -42,11 +41,11 @@ def environment_script(command: str | Sequence[str]) -> str:
     return _SCRIPT.format(prefix=ENVIRONMENT_PREFIX.strip(), tab="\t", python=python)
 
 
-def read_environment(text: str) -> Environment:
+def read_environment(text: str) -> dict[str, str]:
     """Of several values for one name the first stands, as it does on Python's path."""
     facts: dict[str, str] = {}
     for field in text.removeprefix(ENVIRONMENT_PREFIX).split("\t"):
         name, _, value = field.partition("=")
         if value.strip():
             facts.setdefault("nccl" if name == "nvidia_nccl_cu" else name, value.strip())
-    return Environment(facts=facts)
+    return facts

@@ -11,9 +11,9 @@ from components.core.errors import BadInputError
 from components.core.scratch import scratch_folder
 from components.measure.parse_log import ParsedLog, parse_log
 from components.measure.saved_log import SavedLog
+from components.measure.suggestion import suggest
 from components.spec.load import load_spec
 from components.spec.model import Spec
-from components.workloads.suggestion import suggest
 
 _ANY_PROGRAM = "workload: {kind: command, command: program}"
 

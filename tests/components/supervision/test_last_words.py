@@ -6,13 +6,13 @@ import pytest
 
 from components.contracts.logs import LogLine
 from components.contracts.target import FailureReason
+from components.measure.parsers import Parser
 from components.runs.attempts import Cause
 from components.supervision.decide import decide
 from components.supervision.facts import Wait
 from components.supervision.host_progress import HostProgress
 from components.supervision.last_words import read_last_words
 from components.workloads.base import Expectations
-from components.workloads.parsers import Parser
 from tests.components.supervision.test_decide import RUNNING, ended, facts
 
 EXPECTED = Expectations(writes_records=False, reports_steps=True, steps=3)

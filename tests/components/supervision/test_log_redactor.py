@@ -4,14 +4,13 @@ from components.contracts.logs import LogLine
 from components.redaction.redactor import Redactor
 from components.spec.load import load_spec
 from components.supervision.log_redactor import LogRedactor
-from components.workloads.registry import open_workload
 from trainer.records import Failed, Heartbeat, Step, Summary, encode
 
 JSON = ("workload.kind=command", "workload.command=x", "workload.parser=json")
 
 
 def hidden(secrets, lines, *overrides):
-    redactor = LogRedactor(Redactor(secrets), open_workload(load_spec("hello", overrides)))
+    redactor = LogRedactor(Redactor(secrets), load_spec("hello", overrides))
     return [each.text for line in lines for each in redactor.hide([LogLine(0, line)])]
 
 

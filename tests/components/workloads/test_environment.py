@@ -15,6 +15,6 @@ def test_versions_come_from_the_commands_own_environment_without_running_it(tmp_
 
     done = subprocess.run(["/bin/sh", "-c", environment_script(command)], env={}, capture_output=True, text=True)
 
-    facts = read_environment(done.stderr.removesuffix("\n")).facts
+    facts = read_environment(done.stderr.removesuffix("\n"))
     assert [facts[name] for name in ("jax", "jaxlib", "nccl", "libtpu")] == ["0.9.1", "0.9.0", "2.27.3", "0.0.30"]
     assert (done.stdout, (tmp_path / "ran").exists()) == ("", False)

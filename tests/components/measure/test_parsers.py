@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from components.contracts.logs import MAX_LINE_BYTES, LogLine
 from components.core.errors import BadInputError
+from components.measure.parsers import Parser, wanted_lines
 from components.spec.load import load_spec
-from components.workloads.parsers import Parser, wanted_lines
 
 PATTERN = r"it (?P<step>\d+) took (?P<step_time_s>\S+)"
 LINES = {

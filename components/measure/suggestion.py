@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from components.contracts.logs import LogLine
 from components.core.text import printable
-from components.workloads.numbers import NUMBER
-from components.workloads.parsers import NAMED, Parser
-from components.workloads.reports import Report
+from components.measure.numbers import NUMBER
+from components.measure.parsers import NAMED, Parser
+from components.measure.samples import Report
 
 _MOST_LINES = 20_000
 _LONGEST_LINE = 1000

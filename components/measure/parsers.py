@@ -2,18 +2,20 @@
 
 import math
 import re
+from collections.abc import Callable
 from typing import Protocol
 
 from components.contracts.logs import ENVIRONMENT_PREFIX, LogLine
 from components.core.text import without_colours
+from components.measure.numbers import named_loss
+from components.measure.progress_bars import CURSOR_UP, KerasBars, TqdmBars, after_a_bar
+from components.measure.samples import Activity, Environment, Loss, Report
+from components.measure.step_lines import StepLines, find_axlearn, find_json, find_maxtext, pattern_finder
+from components.spec.command import BARS
+from components.spec.model import Spec
 from components.workloads.environment import read_environment
-from components.workloads.numbers import named_loss
-from components.workloads.progress_bars import CURSOR_UP, KerasBars, TqdmBars, after_a_bar
-from components.workloads.reports import Activity, Loss, Report
-from components.workloads.step_lines import StepLines, find_axlearn, find_json, find_maxtext, pattern_finder
-from trainer.records import Record
+from trainer.records import Record, decode
 
-BARS = ("tqdm", "keras")
 _FINDERS = {"json": find_json, "maxtext": find_maxtext, "axlearn": find_axlearn}
 NAMED = (*_FINDERS, *BARS)
 EXAMPLES = {
@@ -49,7 +51,7 @@ class Parser:
         begun_at, self._last_at = self._last_at, time
         if text.startswith(ENVIRONMENT_PREFIX):  # A new process.
             self._format = self._new_format()
-            return read_environment(text)
+            return Environment(facts=read_environment(text))
         if (reader := self._format) is None:
             return None
         if "\x1b" in text:
@@ -80,6 +82,13 @@ class Parser:
         if self._pattern:
             return StepLines(pattern_finder(self._pattern))
         return StepLines(_FINDERS[self._name]) if self._name in _FINDERS else None
+
+
+def parser_for(spec: Spec) -> Callable[[LogLine], Record | None]:
+    """For the lines of one host's log, in order: the record in each, if any."""
+    if (section := spec.workload).kind != "command":
+        return lambda line: decode(line.text)
+    return Parser(section.parser, section.pattern, ignore=section.ignore, steps=section.steps)
 
 
 def _has_bad_loss(text: str) -> bool:

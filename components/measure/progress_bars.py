@@ -9,8 +9,8 @@ import re
 from dataclasses import dataclass
 from enum import IntEnum
 
-from components.workloads.numbers import named_loss
-from components.workloads.reports import Activity, Drawing
+from components.measure.numbers import named_loss
+from components.measure.samples import Activity, Drawing
 from trainer.records import Record
 
 CURSOR_UP = "\x1b[A"

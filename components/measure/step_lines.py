@@ -7,10 +7,10 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from components.measure.json_lines import objects_in
+from components.measure.numbers import NOT_FINITE, NUMBER, as_number
+from components.measure.samples import Loss, Report
 from components.spec.command import TIME_FIELDS
-from components.workloads.json_lines import objects_in
-from components.workloads.numbers import NOT_FINITE, NUMBER, as_number
-from components.workloads.reports import Loss, Report
 from trainer.records import Record
 
 Fields = Mapping[str, Any]
