@@ -14,10 +14,9 @@ from components.blobs.base import StoreError, inside
 _PARTIAL = ".partial-"
 _DEFAULT_NAME = ".meshmark"
 _GITIGNORE = ".gitignore"
-# The objects that hold a whole spec, with an env file's private values. The group is where their .gitignore is.
-_PRIVATE = re.compile(r"(specs)/[^/]+|(runs|experiments|suites)/[^/]+/(?:spec|plan)\.json")
-_RULES = "/*/spec.json\n/*/plan.json\n.partial-*"
-_RULES_FOR_SPECS = f"/{'[0-9a-f]' * 16}*.json\n.partial-*"
+# The objects that hold a whole spec, with an env file's private values, and how git is told of them in their folder.
+_PRIVATE = re.compile(r"specs/[^/]+|(runs|experiments|suites)/[^/]+/(spec|plan)\.json")
+_RULES = f"\n/spec.json\n/plan.json\n/{'[0-9a-f]' * 16}*.json\n/{_PARTIAL}*\n".encode()
 
 
 class Folder:
@@ -78,7 +77,7 @@ class Folder:
             (self._root / _GITIGNORE).write_bytes(b"*\n")
         folder.mkdir(parents=True, exist_ok=True)
         if private := _PRIVATE.fullmatch(name):
-            self._hide_from_git(private[1] or private[2], _RULES_FOR_SPECS if private[1] else _RULES)
+            self._hide_from_git(name.rpartition("/")[0])
         staged = folder / f"{_PARTIAL}{os.urandom(8).hex()}"
         try:
             with open(staged, "wb", opener=partial(os.open, mode=0o600 if private else 0o666)) as file:
@@ -89,11 +88,11 @@ class Folder:
         finally:
             staged.unlink(missing_ok=True)
 
-    def _hide_from_git(self, folder: str, rules: str) -> None:
+    def _hide_from_git(self, folder: str) -> None:
         """The folder may be the user's too, and have rules already."""
-        if (own := f"\n{rules}\n".encode()) not in (self.read(f"{folder}/{_GITIGNORE}") or b""):
+        if self.read(_GITIGNORE) != b"*\n" and _RULES not in (self.read(f"{folder}/{_GITIGNORE}") or b""):
             with (self._root / folder / _GITIGNORE).open("ab") as file:
-                file.write(own)
+                file.write(_RULES)
 
     @contextmanager
     def _explained(self, verb: str, name: str) -> Iterator[None]:
