@@ -4,18 +4,21 @@ Engines rewrite parameters: kfp.local replaces `python3` and its workspace path,
 backend expands `[[...]]`, and `kfp run submit` parses whatever looks like JSON.
 """
 
+import hashlib
 import re
+import shlex
 from urllib.parse import quote, unquote
 
 _PREFIX = "encoded:"
+_COMPILED = "compiled:"
 _HARMLESS = re.compile(r"(?!true$|false$|null$|NaN$|Infinity$)[A-Za-z/][\w ./:=,@+-]*", re.ASCII)
 _REWRITTEN = {"python3": "python%33", "kfp-workspace": "kfp%2Dworkspace"}
 
 
-def encode(text: str, *, always: bool = False) -> str:
+def encode(text: str) -> str:
     """The text itself where that is safe, so that a console shows it as it was typed."""
     safe = _HARMLESS.fullmatch(text) and not text.startswith(_PREFIX) and not any(word in text for word in _REWRITTEN)
-    if (safe and not always) or not text:
+    if safe or not text:
         return text
     quoted = quote(text, safe=" /:=,", errors="surrogateescape")
     for word, disguise in _REWRITTEN.items():
@@ -24,8 +27,26 @@ def encode(text: str, *, always: bool = False) -> str:
 
 
 def decode(parameter: str) -> str:
-    """Plain text passes through, since people type parameters too. Encoded text ends with its line."""
+    """Plain text passes through, since people type parameters too."""
     if not parameter.startswith(_PREFIX):
         return parameter
-    line, end, rest = parameter.removeprefix(_PREFIX).partition("\n")
-    return unquote(line, errors="surrogateescape") + end + decode(rest)
+    return unquote(parameter.removeprefix(_PREFIX), errors="surrogateescape")
+
+
+def compiled_overrides(spec: str, words: str) -> str:
+    """The line that a step puts before the parameter `overrides`. `spec` is the default of that parameter."""
+    return f"{_COMPILED}{_digest(spec)} {encode(words)}"
+
+
+def override_words(spec: str, overrides: str) -> list[str]:
+    """A run's overrides add to those that were compiled in, unless they are for another spec."""
+    if not overrides.startswith(_COMPILED):
+        return shlex.split(decode(overrides))
+    line, _, own = overrides.removeprefix(_COMPILED).partition("\n")
+    digest, _, compiled = line.partition(" ")
+    kept = compiled if digest == _digest(spec) or not own else ""
+    return [*shlex.split(decode(kept)), *shlex.split(decode(own))]
+
+
+def _digest(spec: str) -> str:
+    return hashlib.sha256(spec.encode(errors="replace")).hexdigest()[:12]

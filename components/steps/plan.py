@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -19,7 +18,7 @@ from components.spec.model import Spec
 from components.steps import remote_checks
 from components.steps.claims import Claim, claim_of, claimed_runs, is_claimed, own_claim, runs_of_copies, take_step
 from components.steps.engine_env import remote_engine
-from components.steps.parameters import decode, encode
+from components.steps.parameters import decode, encode, override_words
 from components.steps.step_context import plain_errors
 from components.steps.step_env import version_mismatch
 
@@ -60,7 +59,7 @@ def open_and_claim(spec: str, overrides: str, site: str, run_id: str, engine_run
 
 def spec_from_parameters(spec: str, overrides: str, site: str) -> Spec:
     try:
-        words = shlex.split(decode(overrides))
+        words = override_words(spec, overrides)
     except ValueError as error:
         raise BadInputError(f"The parameter overrides takes shell-quoted KEY=VALUE words: {error}.") from None
     return load_spec(decode(spec), words, site=decode(site))
@@ -122,7 +121,7 @@ def planned_runs(spec: str, overrides: str, site: str, run_id: str, engine_run_i
     stores: list[Callable[[], Blobs | None]] = [
         lambda: submitted.blobs if (submitted := _submitted(spec_text, name)) else None,
         lambda: open_blobs(spec_from_parameters(spec, overrides, site).results),
-        lambda: open_blobs(site_results(decode(site), shlex.split(decode(overrides)))),
+        lambda: open_blobs(site_results(decode(site), override_words(spec, overrides))),
     ]
     for store in stores:
         with suppress(BadInputError, ValueError):

@@ -45,7 +45,7 @@ def compile_pipeline(path: Path, spec: str, overrides: Sequence[str], steps_imag
     write_pipeline(
         path,
         spec=encode(spec),
-        overrides=encode(shlex.join(overrides), always=True),
+        overrides=shlex.join(overrides),
         site=encode(site),
         root=root,
         **_fixed(resolved),

@@ -35,7 +35,7 @@ def make_pipeline(
     step = partial(_step, steps_image, steps_env or {})
 
     fixed = {
-        "compiled": compiled_overrides or "encoded:",  # Engines lose an empty constant.
+        "compiled": compiled_overrides,
         "engine_run_id": dsl.PIPELINE_JOB_ID_PLACEHOLDER,
         "task_id": dsl.PIPELINE_TASK_ID_PLACEHOLDER,
     }
@@ -63,7 +63,8 @@ def make_pipeline(
 
         Args:
             spec: A preset's name, the URI of a YAML or JSON spec, or the spec's text.
-            overrides: Shell-quoted KEY=VALUE words such as hardware.hosts=4, on top of what was compiled in.
+            overrides: Shell-quoted KEY=VALUE words such as hardware.hosts=4. For the default spec, they add to
+                those that were compiled in.
             site: Settings under the spec, such as the project and the results bucket, as YAML.
             run_id: The run's name in the results store. It may be used once. Leave it empty to use the engine's.
             report_only: Succeed whatever the outcome is, for a pipeline that holds this one and reads its outputs.

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from components.core.errors import BadInputError
+from components.steps.parameters import compiled_overrides
 from trainer import __version__
 
 DEFAULT_SPEC = "gke-cpu-hello"
@@ -25,7 +26,7 @@ def write_pipeline(
     pipeline = _definitions().make_pipeline(
         steps_image=steps_image,
         default_spec=spec,
-        compiled_overrides=overrides,
+        compiled_overrides=compiled_overrides(spec, overrides),
         default_site=site,
         steps_env=steps_env,
         root=root,
