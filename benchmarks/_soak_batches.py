@@ -31,7 +31,7 @@ _COMMITS, _SLOW = 4, 2
 # While the file HOLD exists, it does not end.
 _PROGRAM = """n=0
 while [ $n -lt 8 ] || { [ -e "$HOLD" ] && touch "$HOLD.held"; }; do
-  echo "{\\"step\\": $((n += 1)), \\"step_time_s\\": %s}"; sleep 0.04
+  echo "{\\"step\\": $((n += 1)), \\"step_time_s\\": %s}"; sleep %s
 done
 exit ${CODE:-0}
 """
@@ -58,7 +58,7 @@ def _prepare() -> dict[str, Batch]:
     Path(".gitignore").write_text("hold*\n.meshmark\n")
     commits = []
     for number in range(_COMMITS):
-        Path("train.sh").write_text(_PROGRAM % (1.2 if number >= _SLOW else 1) + f"# Revision {number}\n")
+        Path("train.sh").write_text(_PROGRAM % ((0.06 if number >= _SLOW else 0.04,) * 2) + f"# Revision {number}\n")
         commits.append(commit_all(f"Revision {number}"))
     return {
         "ab": Batch(

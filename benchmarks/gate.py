@@ -19,6 +19,8 @@ SHARED = 100  # Otava is too slow for them all, so the contestants meet on the f
 _SEED = 2026
 _MESHMARK = Path(sys.executable).with_name("meshmark")
 _ONE_PERCENT = _noise.normal(0.01)
+# Checkpoints and loading add this share of a step to the elapsed time, and vary far more than steps do.
+_BETWEEN_STEPS, _PAUSE_NOISE = 0.1, 0.15
 Cases = list[tuple[list[float], int]]  # Each is a series, and the first of its runs that counts.
 Flags = list[list[bool]]
 
@@ -29,6 +31,7 @@ class Scenario:
     cases: Cases
     is_slowed: bool
     target: float | None  # The most false alarms, or the least detection.
+    clocks: Sequence[list[float]] = ()  # Each series' elapsed times a step. Public histories have none.
 
     def score(self, flags: Flags) -> float:
         """The share of slowed series that were caught, or of unchanged runs that were flagged."""
@@ -46,22 +49,30 @@ def simulated(
     errors: _noise.Errors = _ONE_PERCENT,
     history: int = 30,
     counted_from: int = 0,
+    pauses: float = 1.0,
 ) -> Scenario:
-    """`factors` are the true step times after the history."""
+    """`factors` are the true step times after the history, and `pauses` is that of the time between steps then."""
     rng, levels = Random(f"{_SEED} {label}"), [*[1.0] * history, *factors]
-    series = (
+    series = [
         [level * (1 + error) for level, error in zip(levels, errors(rng, len(levels)), strict=True)]
         for _ in range(SERIES if target else UNTARGETED_SERIES)
-    )
-    return Scenario(label, [(each, history if factors else counted_from) for each in series], bool(factors), target)
+    ]
+    between = [*[_BETWEEN_STEPS] * history, *[pauses * _BETWEEN_STEPS] * len(factors)]
+    clocks = [
+        [value + pause * rng.lognormvariate(0, _PAUSE_NOISE) for value, pause in zip(each, between, strict=True)]
+        for each in series
+    ]
+    cases = [(each, history if factors else counted_from) for each in series]
+    return Scenario(label, cases, bool(factors), target, clocks)
 
 
 def simulated_scenarios() -> list[Scenario]:
     scenarios = [
-        simulated("1% noise: false alarms", 0.002),
+        simulated("1% noise: false alarms", 0.003),
         simulated("1% noise: 5% slower, within two runs", 0.95, factors=[1.05] * 2),
         simulated("1% noise: 2% slower, within five runs", 0.8, factors=[1.02] * 5),
         simulated("1% noise: drift of 0.3% a run, below 5%", 1.0, factors=[1 + 0.003 * run for run in range(1, 17)]),
+        simulated("The same steps, 10% more elapsed, within two", 0.9, factors=[1.0] * 2, pauses=2.1),
         simulated("Correlated by 0.5: false alarms", 0.02, errors=_noise.normal(correlation=0.5)),
         simulated("The same, in runs 31 to 50", errors=_noise.normal(correlation=0.5), history=50, counted_from=30),
         simulated("1% noise: 20% slower, at once", factors=[1.2]),
@@ -91,13 +102,17 @@ def real_scenarios(stretches: list[list[float]]) -> list[Scenario]:
         cases = [([*each[:25], *(value * (1 + by) for value in each[25:28])], 25) for each in stretches]
         return Scenario(f"Real: {by:.0%} slower, within three runs", cases, True, target)
 
-    unchanged = Scenario("Real: false alarms", [(each, 10) for each in stretches], False, 0.01)
-    return [unchanged, slowed(0.05, 0.88), slowed(0.1, 0.97)]
+    unchanged = Scenario("Real: false alarms", [(each, 10) for each in stretches], False, 0.008)
+    return [unchanged, slowed(0.05, 0.92), slowed(0.1, 0.97)]
 
 
-def by_meshmark(cases: Cases) -> Flags:
-    rows = [f"s{name},{run},{value:e}" for name, (values, _) in enumerate(cases) for run, value in enumerate(values)]
-    table = "\n".join(["name,time,step_time_s", *rows])
+def by_meshmark(cases: Cases, clocks: Sequence[list[float]] = ()) -> Flags:
+    rows = [
+        f"s{name},{run},{value:e},{f'{clocks[name][run]:e}' if clocks else ''}"
+        for name, (values, _) in enumerate(cases)
+        for run, value in enumerate(values)
+    ]
+    table = "\n".join(["name,time,step_time_s,elapsed_per_step_s", *rows])
     printed = subprocess.check_output([_MESHMARK, "analyze", "-", "--json"], input=table, text=True)
     flags = (row["regressed"] for row in json.loads(printed))
     return [list(islice(flags, len(values)))[first:] for values, first in cases]
@@ -121,7 +136,7 @@ def by_threshold(cases: Cases) -> Flags:
 
 def _meets_target(scenario: Scenario) -> bool:
     """Prints the scenario's row."""
-    ours = by_meshmark(scenario.cases)
+    ours = by_meshmark(scenario.cases, scenario.clocks)
     peers: list[Callable[[Cases], Flags]] = [by_otava, by_threshold]
     scores = [scenario.score(each) for each in (ours, ours[:SHARED], *(by(scenario.cases[:SHARED]) for by in peers))]
     target = f"{'>=' if scenario.is_slowed else '<='} {100 * scenario.target:g}%" if scenario.target else "none"

@@ -43,9 +43,9 @@ def run_pipeline(folder: Path, *overrides: str) -> tuple[int, Result]:
 
 
 def through_the_pipeline(folder: Path, rng: random.Random) -> tuple[bool, Result]:
-    steady = [run_pipeline(folder, f"env.TIME={rng.gauss(1, 0.01):.4f}")[0] for _ in range(10)]
-    doubled, result = run_pipeline(folder, "env.TIME=1", "env.LAST=2")
-    slower, _ = run_pipeline(folder, "env.TIME=1.2")
+    steady = [run_pipeline(folder, f"env.TIME={rng.gauss(0.01, 0.0001):.6f}")[0] for _ in range(10)]
+    doubled, result = run_pipeline(folder, "env.TIME=0.01", "env.LAST=0.02")
+    slower, _ = run_pipeline(folder, "env.TIME=0.012")
     print(f"Exit codes: ten steady runs {set(steady)}, a doubled last step {doubled}, 20% slower {slower} (0, 0, 3)")
     return (set(steady), doubled, slower) == ({0}, 0, 3), result
 
@@ -77,7 +77,7 @@ def large_report(result: Result, rng: random.Random) -> bool:
     """Noise that puts neighbouring cells of the heat map in different shades gives the largest page."""
     rows = [array("d", (rng.paretovariate(2) / 100 for _ in range(STEPS))) for _ in range(HOSTS)]
     line = [rng.gauss(1, 0.1) for _ in range(STEPS)]
-    series = Series(steps=range(STEPS), warmup=[False] * STEPS, loss=line, seconds=line, own_seconds=rows)
+    series = Series(steps=range(STEPS), left_out=[False] * STEPS, loss=line, seconds=line, own_seconds=rows)
     result = result.model_copy(update={"hosts": [HostResult(host=host) for host in range(HOSTS)]})
     start = time.process_time()
     size = len(render_html(result, series).encode())

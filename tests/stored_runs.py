@@ -18,7 +18,17 @@ def open_run(spec, *overrides, run_id="run"):
 
 
 def store_attempt(
-    run, number, logs, *, start, end, cause=Cause.FINISHED, outcome=Outcome.PASSED, started_at=None, ran=True
+    run,
+    number,
+    logs,
+    *,
+    start,
+    end,
+    cause=Cause.FINISHED,
+    outcome=Outcome.PASSED,
+    started_at=None,
+    ended_at=(),
+    ran=True,
 ):
     """`logs` has a list for each host, of records or of times and texts."""
     attempt = Attempt(run, number)
@@ -29,5 +39,8 @@ def store_attempt(
         copier.pull()
         copier.save()
     hosts = [HostEnd(exit_code=0, started_at=started_at or start + 1) if ran else HostEnd() for _ in logs]
+    hosts[: len(ended_at)] = [
+        each.model_copy(update={"ended_at": at}) for each, at in zip(hosts, ended_at, strict=False)
+    ]
     attempt.enter("end", End(at=end, cause=cause, outcome=outcome, reason=f"Ended: {cause}.", hosts=hosts))
     attempt.enter("gone", Mark(at=end))

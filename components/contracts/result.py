@@ -69,6 +69,7 @@ class TimeParts(Part):
     startup: float = 0.0
     compilation: float = 0.0
     checkpointing: float = 0.0
+    stalls: float = 0.0
     lost_steps: float = 0.0
     restart: float = 0.0
     other: float = 0.0
@@ -217,6 +218,7 @@ class MetricVerdict(_WithoutNulls):
     on_top_of: tuple[str, ...] = ()
     added: float | None = None
     strict: bool = False
+    is_overruled: bool = False
     allowed: float | None = None
     trend: list[TrendPoint] = Field(default_factory=list)
 
@@ -245,6 +247,7 @@ class Comparison(Part):
     changed_since: str | None = None  # The run that `changes` are counted from.
     changes: list[Change] = Field(default_factory=list)
     reset: list[Change] = Field(default_factory=list)  # What made this run the first of a new baseline.
+    left_open: list[str] | None = None  # Regressions of earlier baselines, which no later run will be held to.
     machine_changed: bool = False  # Whether the processor differs from that of the run `changed_since`.
     commits: list[Commit] | None = None  # Since that run, oldest first.
     cause: str | None = None  # A `Cause`, or one from a later release.

@@ -17,7 +17,9 @@ class BenchmarkStatus(Stored):
     run_id: str | None = None  # None if it never started.
     is_new: bool = False  # Whether it broke, became slower or recovered in this run.
     is_suspect: bool = False
+    is_coarse: bool = False  # Whether its history is too noisy to show a change of 5%.
     has_new_baseline: bool = False
+    left_open: list[str] = Field(default_factory=list)  # See Comparison.
     changes: str = ""  # What differs from the last good run, or from the last baseline, other than the commit.
     # If it did not run, and was broken or slow before: that outcome. `since` then describes it.
     last_outcome: Outcome | None = None

@@ -8,10 +8,10 @@ from components.contracts.experiment import Verdict
 from components.experiments.measurements import Measure, Measurement, measure_pair
 from components.experiments.paired import FEWEST_PAIRS, SAME_WITHIN, Estimate, estimate
 from components.runs.experiment import Criterion
+from components.spec.metrics import ELAPSED, FROM_STEP_TIME, PROGRAM_TIME, STEP_TIME, least_change
 
-# What is compared where the trials have none of the gated metrics, as with a program that reports no steps.
-LAST_RESORT = "wall_time_s"
 _LEAST_LOSS_CHANGE = 0.001
+TIMES_A_STEP = (STEP_TIME, "step_time_mean_s", "step_time_p90_s", ELAPSED)
 
 
 class AB:
@@ -53,20 +53,40 @@ class AB:
     def partly_measured(self) -> list[str]:
         """The required metrics that some trials have, and that cannot be compared. No change in them is ruled out."""
         seen = {name for pair in self.pairs for trial in pair for name in trial.metrics}
-        return [name for name in self.required if name in seen and name not in self.estimates]
+        return [name for name in self.required if name in seen and name not in (ELAPSED, *self.estimates)]
 
     @property
     def leading(self) -> str:
         """The first metric that gives the verdict."""
-        verdict = self._verdict_of_estimates()
-        return min(self.estimates, key=lambda name: self.estimates[name].verdict is not verdict)
+        verdict, counted = self._verdict_of_estimates(), self._counted()
+        return min(self.estimates, key=lambda name: (name not in counted, self.estimates[name].verdict is not verdict))
+
+    @property
+    def work_ratio(self) -> float:
+        """How many times the work of A's step B's is."""
+        a, b = (each.work for each in self.pairs[0]) if self.pairs else (None, None)
+        return b / a if a and b and not math.isclose(a, b, rel_tol=1e-6) else 1.0
 
     def criterion(self, name: str) -> Criterion:
-        return self._criteria.get(name) or Criterion(lower_is_better=True, tolerance=self._largest_tolerance())
+        own = self._criteria.get(name) or Criterion(lower_is_better=True, tolerance=self._largest_tolerance())
+        if least_change(name) and self.values(name):
+            share = least_change(name) / max(min(self.medians(name)), 1e-3)
+            return own.model_copy(update={"tolerance": max(own.tolerance, share)})
+        return own
 
     def logarithms(self, name: str) -> list[tuple[float, float]]:
+        """A step's times are those for the same work."""
         sign = 1 if self.criterion(name).lower_is_better else -1
-        return [(sign * math.log(a), sign * math.log(b)) for a, b in self.values(name) if a > 0 and b > 0]
+        work = self.work_ratio if name in TIMES_A_STEP else 1.0
+        return [(sign * math.log(a), sign * math.log(b / work)) for a, b in self.values(name) if a > 0 and b > 0]
+
+    def is_overruled(self, name: str) -> bool:
+        """Whether the elapsed time rules out half of a change in the median step: time only moved between steps."""
+        if name not in FROM_STEP_TIME or ELAPSED not in self.estimates or not self.values(STEP_TIME):
+            return False
+        own, (low, high) = self.estimates[name], self.estimates[ELAPSED].interval
+        half = own.change * self.medians(STEP_TIME)[0] / self.medians(ELAPSED)[0] / 2
+        return own.verdict is not Verdict.SAME and (half > max(high, 0) or half < min(low, 0))
 
     def values(self, name: str) -> list[tuple[float, float]]:
         return [(a.metrics[name], b.metrics[name]) for a, b in self.pairs if name in a.metrics and name in b.metrics]
@@ -84,17 +104,25 @@ class AB:
         return abs(b - a) > max(2 * spread, _LEAST_LOSS_CHANGE * abs(a))
 
     def _verdict_of_estimates(self) -> Verdict:
-        verdicts = {each.verdict for name, each in self.estimates.items() if self._counts(name, each)}
+        verdicts = {self.estimates[name].verdict for name in self._counted()}
         worst_first = (Verdict.SLOWER, Verdict.INCONCLUSIVE, Verdict.FASTER, Verdict.SAME)
         return min(verdicts, key=worst_first.index, default=Verdict.INCONCLUSIVE)
 
+    def _counted(self) -> list[str]:
+        standing = [name for name in self.estimates if not self.is_overruled(name)]
+        return [name for name in standing if self._counts(name, self.estimates[name])] or standing
+
     def _counts(self, name: str, found: Estimate) -> bool:
         criterion = self.criterion(name)
-        looks_worse = found.verdict is Verdict.SLOWER or found.change > max(SAME_WITHIN, criterion.tolerance)
-        return criterion.is_required or looks_worse
+        most = max(SAME_WITHIN, criterion.tolerance)
+        if name == ELAPSED and found.verdict is Verdict.INCONCLUSIVE:  # It need not show more than that B is no slower.
+            return found.interval[1] > most
+        return criterion.is_required or found.verdict is Verdict.SLOWER or found.change > most
 
     def _measured(self) -> list[str]:
-        return [name for name in self._criteria if len(self.logarithms(name)) == len(self.pairs)] or [LAST_RESORT]
+        names = [name for name in self._criteria if len(self.logarithms(name)) == len(self.pairs)]
+        is_spare = PROGRAM_TIME not in self.required and (ELAPSED in names or ELAPSED not in self._criteria)
+        return [name for name in names if not (name == PROGRAM_TIME and is_spare)] or [PROGRAM_TIME]
 
     def _largest_tolerance(self) -> float:
         return max(each.tolerance for each in self._criteria.values())

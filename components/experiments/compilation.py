@@ -10,7 +10,7 @@ _ALWAYS_MEASURED = {
     *("initial_loss", "final_loss"),
 }
 # These leave out the start, and with it the compiler's time and memory.
-_STEADY_METRICS = {*_ALWAYS_MEASURED, "mfu", "held_out_loss"}
+_STEADY_METRICS = {*_ALWAYS_MEASURED, "mfu", "held_out_loss", "elapsed_per_step_s"}
 
 
 def shared_cache(trial: Trial, spec: Spec) -> str | None:
@@ -18,8 +18,8 @@ def shared_cache(trial: Trial, spec: Spec) -> str | None:
     may_share = (
         # In a user's program, a cache would hide the cost of compiling again in mid-run.
         isinstance(spec.workload, LlmWorkload)
-        and plan.criteria.keys() <= _STEADY_METRICS
-        and plan.criteria.keys() & _ALWAYS_MEASURED  # With nothing measured, wall times are compared.
+        and {name for name, each in plan.criteria.items() if each.is_required} <= _STEADY_METRICS
+        and plan.criteria.keys() & _ALWAYS_MEASURED  # With nothing measured, whole times are compared.
         # A GPU's compiler picks kernels by timing them. One lucky pick would then favour its side in every pair.
         and spec.machines.platform != "gpu"
         and (spec.results.startswith("gs://") if not spec.target.is_local else "://" not in spec.results)

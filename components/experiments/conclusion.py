@@ -9,7 +9,7 @@ from components.contracts.experiment import Culprit, ExperimentResult, MetricCha
 from components.contracts.result import Result
 from components.core.outcome import Outcome
 from components.experiments import wording
-from components.experiments.ab import AB, LAST_RESORT
+from components.experiments.ab import AB
 from components.experiments.bisect import Bisection, Difference
 from components.experiments.commit_graph import CommitGraph
 from components.experiments.measurements import DoesNotRunError, Measurement, MissingTrialError, replaying
@@ -17,7 +17,7 @@ from components.history.changes import changes_between, describe_changes, differ
 from components.history.key import key_facts
 from components.runs.attempts import Cause
 from components.runs.experiment import Plan
-from components.spec.metrics import metric
+from components.spec.metrics import ELAPSED, PROGRAM_TIME, STEP_TIME, metric
 
 _MOST_UNAVAILABLE = 2  # In a row. Each may have waited for hours.
 
@@ -89,7 +89,11 @@ def spending(trials: Sequence[Finished]) -> Spending:
 
 def _measurement(result: Result, plan: Plan, trials: Sequence[Finished]) -> Measurement:
     if result.outcome.is_sound:
-        return Measurement(result.run_id, result.metrics)
+        metrics = result.metrics
+        rate = metrics.get("tokens_per_s") or metrics.get("tflops_per_device", 0) * result.hardware.total_devices
+        # A trial of an earlier release has no program time.
+        held = {PROGRAM_TIME: metrics["wall_time_s"] - result.time.waiting} if "wall_time_s" in metrics else {}
+        return Measurement(result.run_id, held | metrics, work=rate * metrics.get(STEP_TIME, 0) or None)
     if result.outcome in (Outcome.CANCELLED, Outcome.UNAVAILABLE) or _ran_out_of_money(result, plan, trials):
         return Measurement(result.run_id)
     # The last line, without the paths, ids and times that differ on every run.
@@ -167,7 +171,7 @@ def _of_metrics(ab: AB) -> dict[str, Any]:
 
 def _trial(trial: Finished, plan: Plan) -> TrialResult:
     variant, result = trial
-    metrics = {name: result.metrics[name] for name in (*plan.criteria, LAST_RESORT) if name in result.metrics}
+    metrics = {name: result.metrics[name] for name in (*plan.criteria, "wall_time_s") if name in result.metrics}
     return TrialResult(run_id=result.run_id, variant=variant, outcome=result.outcome, metrics=metrics)
 
 
@@ -183,12 +187,16 @@ def _notes(ab: AB, sides: Sequence[Result], trials: Sequence[Finished], plan: Pl
         notes.append(f"The loss differs: it ends at {b:.5g}, against {a:.5g} before.")
     if sides and (unlike := differences(*map(key_facts, sides))):
         notes.append(f"The sides' work or hardware differs: {describe_changes(unlike)}.")
-    if LAST_RESORT in ab.estimates and LAST_RESORT not in plan.criteria:
-        notes.append(
-            f"The trials measured no {metric(next(iter(plan.criteria))).label.lower()}, so wall time is compared."
-        )
-    elif ab.estimates and (left_out := [name for name in ab.required if name not in ab.estimates]):
+    if list(ab.estimates) == [PROGRAM_TIME] and PROGRAM_TIME not in ab.required:
+        label = metric(ab.required[0]).label.lower()
+        notes.append(f"The trials measured no {label}, so the program's time is compared, to within a second.")
+    elif ab.estimates and (left_out := [name for name in ab.required if name not in (ELAPSED, *ab.estimates)]):
         notes.append(f"Not every trial measured {' and '.join(left_out)} above zero, so that is not compared.")
+    notes += [
+        f"{metric(name).label} changed by {each.change:+.1%}, but the elapsed time did not, so that does not count."
+        for name, each in ab.estimates.items()
+        if ab.is_overruled(name)
+    ]
     if _on_same_machines(trials) is False:
         notes.append("The trials did not all get the same machines, so a difference may be the machines'.")
     for variant in (ab.a, ab.b) if ab.pairs else ():

@@ -11,14 +11,13 @@ from pydantic import ValidationError
 from components.contracts.experiment import Spending
 from components.core.errors import BadInputError
 from components.experiments.commit_graph import CommitGraph
-from components.history.step_time import MEAN, MEDIAN
 from components.images import git
 from components.images.repository import open_repository, work_tree
 from components.reports.experiment import describe_spending
 from components.runs.experiment import Criterion, Plan, Variant
 from components.spec.explain import InvalidDocumentError, problems_in
 from components.spec.image import source_kind
-from components.spec.metrics import metric
+from components.spec.metrics import ELAPSED, PROGRAM_TIME, STEP_TIME, metric
 from components.spec.model import Spec
 
 MAX_PAIRS = 12
@@ -178,19 +177,17 @@ def _value(spec: Spec, key: str) -> Any:
 def _criteria(spec: Spec) -> dict[str, Criterion]:
     """The gate's metrics."""
     gate, own = spec.gate, spec.own_metrics
-    if not gate.history:
-        tolerance = gate.tolerance_of(MEDIAN)
-        return {
-            MEDIAN: Criterion(lower_is_better=True, tolerance=tolerance),
-            MEAN: Criterion(lower_is_better=True, tolerance=max(tolerance, gate.tolerance_of(MEAN)), is_required=False),
-        }
-    return {
+    names = [*(gate.history or [STEP_TIME]), *[ELAPSED] * (gate.judges_speed or not gate.history)]
+    criteria = {
         name: Criterion(
             lower_is_better=own[name].better == "lower" if name in own else bool(metric(name).lower_is_better),
             tolerance=gate.tolerance_of(name),
         )
-        for name in gate.history
+        for name in names
     }
+    # It stands in where the trials have no elapsed time a step, or none of the others.
+    stand_in = Criterion(lower_is_better=True, tolerance=gate.tolerance_of(PROGRAM_TIME), is_required=False)
+    return criteria | {PROGRAM_TIME: criteria.get(PROGRAM_TIME, stand_in)}
 
 
 def _limits(specs: list[Spec], budget: Budget, usual_trials: int) -> dict[str, Any]:

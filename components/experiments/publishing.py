@@ -4,7 +4,7 @@ from statistics import median_low
 
 from components.contracts.experiment import ExperimentResult
 from components.experiments import wording
-from components.experiments.ab import AB, LAST_RESORT
+from components.experiments.ab import AB
 from components.experiments.compilation import CACHES
 from components.experiments.conclusion import Conclusion
 from components.lifecycle.sides import read_sides
@@ -12,6 +12,7 @@ from components.reports.experiment import render_experiment_html, render_experim
 from components.reports.sides import Sides
 from components.runs.experiment import Experiment
 from components.runs.run import Run
+from components.spec.metrics import PROGRAM_TIME
 
 
 def publish(experiment: Experiment, conclusion: Conclusion) -> ExperimentResult:
@@ -32,7 +33,7 @@ def publish(experiment: Experiment, conclusion: Conclusion) -> ExperimentResult:
 
 def _sides(experiment: Experiment, ab: AB) -> Sides | None:
     """Each side is shown by its middle trial."""
-    name = ab.leading if ab.estimates else LAST_RESORT
+    name = ab.leading if ab.estimates else PROGRAM_TIME
     middle = (median_low((each.metrics[name], each.run_id) for each in side)[1] for side in zip(*ab.pairs, strict=True))
     before, after = (Run(experiment.blobs, run_id) for run_id in middle)
     return read_sides(before, after, (wording.label(ab.a), wording.label(ab.b)))

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from components.contracts.experiment import Verdict
 from components.contracts.result import Commit, Result
 from components.core.outcome import Outcome
-from components.experiments.ab import AB
+from components.experiments.ab import AB, TIMES_A_STEP
 from components.experiments.bisect import Bisection, Difference
 from components.experiments.paired import FEWEST_PAIRS, SAME_WITHIN
 from components.reports.experiment import in_percent
@@ -59,7 +59,9 @@ def describe_bisection(bisection: Bisection, culprits: Sequence[Difference], com
 def describe_change(ab: AB) -> str:
     name = ab.leading
     a, b = (format_metric(name, value) for value in ab.medians(name))
-    return f"{metric(name).label} went from {a} to {b}: {_size(ab)}, over {len(ab.pairs)} pairs."
+    is_scaled = ab.work_ratio != 1 and name in TIMES_A_STEP
+    work = f", with {ab.work_ratio:.3g} times the work in a step. For the same work" * is_scaled
+    return f"{metric(name).label} went from {a} to {b}{work}: {_size(ab)}, over {len(ab.pairs)} pairs."
 
 
 def _size(ab: AB) -> str:

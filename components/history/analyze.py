@@ -4,7 +4,7 @@ import math
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Literal
@@ -16,13 +16,14 @@ from components.core.text import without_colours
 from components.history.csv_input import Cell, CsvTable, column_key, read_csv
 from components.history.csv_numbers import DecimalMark, read_numbers
 from components.history.finding import Finding
-from components.history.replay import is_comparable, new_tracker
+from components.history.judges import new_trackers, under_the_clock
+from components.history.replay import is_comparable
 from components.history.timestamps import DateOrder, Timestamp, read_timestamps
 from components.history.tracker import Tracker
 from components.history.unchanged import UnchangedTracker
 from components.history.wording import describe_finding, describe_machine_change
 from components.spec.gate import Gate
-from components.spec.metrics import metric
+from components.spec.metrics import ELAPSED, STEP_TIME, metric
 
 _UNSOUND = frozenset(outcome for outcome in Outcome if not outcome.is_sound)
 _TRUE = frozenset({"true", "yes", "1"})
@@ -64,20 +65,30 @@ class JudgedRow:
 class _History:
     """The rows of one name and comparison key that have been judged."""
 
-    tracker: Tracker | UnchangedTracker
+    trackers: Mapping[str, Tracker] | Mapping[str, UnchangedTracker]  # The metric's own comes first.
     processors: dict[str, str] = field(default_factory=dict)
     last_pass: str | None = None
 
-    def add(self, run: str, value: float, processor: str, *, accepted: bool) -> tuple[Finding, str | None]:
-        """The run's finding, and what to say if its machine is not that of the last good run."""
-        finding = self.tracker.accept(run, value) if accepted else self.tracker.observe(run, value)
+    def add(
+        self, run: str, values: Mapping[str, float], processor: str, *, accepted: bool
+    ) -> tuple[str, Finding, str | None]:
+        """The metric that says most and its finding, and what to say if the machine is not the last good run's."""
+        findings = {
+            name: (self.trackers[name].accept if accepted else self.trackers[name].observe)(run, value)
+            for name, value in values.items()
+        }
+        compared = {name: each for name, each in self.trackers.items() if isinstance(each, Tracker)}
+        name, finding = max(
+            under_the_clock(findings, compared, values).items(),
+            key=lambda each: (each[1].status is Status.REGRESSED, each[1].status is Status.SUSPECT),
+        )
         is_regressed = finding.status is Status.REGRESSED
         since = (finding.last_good if is_regressed else self.last_pass) or ""
         machine_change = describe_machine_change(self.processors.get(since), processor, since)
         if processor:
             self.processors[run] = processor
         self.last_pass = self.last_pass if is_regressed else run
-        return finding, machine_change
+        return name, finding, machine_change
 
 
 def judge_rows(text: str, source: str, layout: Layout, gate: Gate, unchanged: float | None = None) -> list[JudgedRow]:
@@ -104,12 +115,17 @@ def judge_rows(text: str, source: str, layout: Layout, gate: Gate, unchanged: fl
     if metric(label).unit == "%" and any(value and value > 1 for value in values):
         label = f"{metric(label).label} (%)"
 
+    own = column_key(layout.metric)
+    # An export also has the clock, which the gate judges beside the step time.
+    has_clock = unchanged is None and own == STEP_TIME and sheet.has(ELAPSED)
+    clocks = read_numbers(sheet.column(ELAPSED), layout.decimal) if has_clock else [None] * len(sheet.rows)
+
     def new_history() -> _History:
         if unchanged is not None:
-            return _History(UnchangedTracker(allowed=unchanged, min_runs=gate.min_runs))
-        return _History(
-            new_tracker(gate, column_key(layout.metric), lower_is_better=layout.lower_is_better is not False)
-        )
+            return _History({own: UnchangedTracker(allowed=unchanged, min_runs=gate.min_runs)})
+        trackers = new_trackers(gate, [own, ELAPSED])
+        trackers[own].lower_is_better = layout.lower_is_better is not False
+        return _History(trackers)
 
     histories: dict[tuple[str, str], _History] = defaultdict(new_history)
     judged: dict[int, JudgedRow] = {}
@@ -120,10 +136,12 @@ def judge_rows(text: str, source: str, layout: Layout, gate: Gate, unchanged: fl
         elif value is None or not (is_comparable if unchanged is None else math.isfinite)(value):
             value, reason = None, f"Left out: {layout.metric} has no value{' above zero' * (unchanged is None)}."
         else:
-            finding, machine_change = histories[names[row], keys[row]].add(
-                ids[row] or moments[row].text, value, processors[row], accepted=accepted[row].lower() in _TRUE
+            figures = {own: value} | ({ELAPSED: clock} if (clock := clocks[row]) and is_comparable(clock) else {})
+            name, finding, machine_change = histories[names[row], keys[row]].add(
+                ids[row] or moments[row].text, figures, processors[row], accepted=accepted[row].lower() in _TRUE
             )
-            reason = " ".join(filter(None, [describe_finding(label, finding, gate.min_runs), machine_change]))
+            sentence = describe_finding(label if name == own else name, finding, gate.min_runs)
+            reason = " ".join(filter(None, [sentence, machine_change]))
         judged[row] = JudgedRow(
             where=times[row].where,
             name=names[row],

@@ -25,4 +25,5 @@ class Finding:
     on_top_of: tuple[str, ...] = ()  # The first bad runs of earlier regressions that are still open, oldest first.
     added: float | None = None  # The change from the level that those had reached.
     strict: bool = False  # Regressed only because suspect runs fail.
+    is_overruled: bool = False  # It is slower, but the elapsed time shows that the run is not.
     allowed: float | None = None  # For a metric that must not change: by how much it may.

@@ -32,6 +32,8 @@ class TrackerState(Stored):
     baseline: Points
     regressions: list[RegressionState]
     carried: Carried
+    accepted: bool = False
+    good_run: tuple[str, float] | None = None
 
     @classmethod
     def of(cls, tracker: Tracker) -> "TrackerState":
@@ -39,10 +41,13 @@ class TrackerState(Stored):
             baseline=list(tracker.baseline),
             regressions=[RegressionState(**vars(each)) for each in tracker.regressions],
             carried=(tracker.carried.squares, tracker.carried.degrees),
+            accepted=tracker.accepted,
+            good_run=tracker.good_run,
         )
 
     def restore(self, tracker: Tracker) -> None:
         tracker.baseline, tracker.carried = [Point(*point) for point in self.baseline], Noise(*self.carried)
+        tracker.accepted, tracker.good_run = self.accepted, self.good_run and Point(*self.good_run)
         tracker.regressions = [
             Regression(each.first_bad, each.last_good, [Point(*point) for point in each.points], each.within_modes)
             for each in self.regressions
@@ -117,9 +122,11 @@ def write_gate_state(blobs: Blobs, name: str, key: str, state: GateState) -> Non
 
 def discard_gate_state(blobs: Blobs, name: str, entry: Entry) -> None:
     """Makes the gate look at this run again."""
-    state = read_gate_state(blobs, name, entry.key, lambda _: None)
-    if state and state.covers(entry):
-        blobs.remove(_name(name, entry.key))
+    keys = (each.removesuffix(".json") for each in blobs.children(history_folder(name, "settled")))
+    for key in (each for each in keys if each.startswith(entry.key)):
+        state = read_gate_state(blobs, name, key, lambda _: None)
+        if state and state.covers(entry):
+            blobs.remove(_name(name, key))
 
 
 def _name(name: str, key: str) -> str:

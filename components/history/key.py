@@ -2,16 +2,17 @@
 
 import hashlib
 import json
+import re
 from typing import Any
 
 from components.contracts.result import Result
 
 # Only what is listed counts, so a spec key that a later release adds resets nobody's baseline. Whatever is left out,
-# such as the image, flags, the mesh or the attention kernel, is under test: it shows up as "what changed".
+# such as the command, the image, flags or the mesh, is under test: it shows up as "what changed".
 _HARDWARE = ("chip", "machine_type", "hosts", "slices", "devices_per_host", "topology")
 _WORKLOAD = (
     *("kind", "batch_per_device", "sequence_length", "message_bytes"),
-    *("command", "tokens_per_step", "flops_per_step"),
+    *("tokens_per_step", "flops_per_step"),
 )
 _MODEL = ("preset", "layers", "width", "heads", "kv_heads", "head_size", "mlp_width", "vocab")
 
@@ -42,4 +43,26 @@ def key_facts(result: Result) -> dict[str, Any]:
 
 
 def comparison_key(result: Result) -> str:
-    return hashlib.sha256(json.dumps(key_facts(result), sort_keys=True).encode()).hexdigest()[:12]
+    """That which it was judged under. A new one also holds the command, which an edited command then inherits."""
+    if result.comparison.key and re.fullmatch(r"\w+", result.comparison.key):
+        return result.comparison.key
+    command = result.spec.get("workload", {}).get("command")
+    facts = key_facts(result) | ({} if command is None else {"workload.command": command})
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def overrides_of(result: Result) -> set[str]:
+    return set(result.spec.get("origin", {}).get("overrides", ()))
+
+
+def has_further_overrides(other: Result, result: Result) -> bool:
+    """Whether `other` ran under an override that `result` neither has nor equals."""
+
+    def value(each: Result, key: str) -> Any:
+        data: Any = each.spec
+        for part in key.replace("env_file", "env").split("."):
+            data = data.get(part) if isinstance(data, dict) else data
+        return data
+
+    keys = overrides_of(other) - overrides_of(result)
+    return any(value(other, key) != value(result, key) for key in keys)

@@ -14,11 +14,7 @@ from components.history.statistics import (
     two_modes,
     variance_of_mean,
 )
-
-# A short history cannot show that its speed does not wander, so some wandering is assumed until it has this many runs.
-_TRUSTED_RUNS = 30
-ASSUMED_CORRELATION = 0.5
-_FEWEST_DEGREES = 7  # Correlation lowers the degrees of freedom, but not so far that the gate sees nothing.
+from components.history.thresholds import ASSUMED_CORRELATION, FEWEST_DEGREES, OTHER_NOISE, OWN_DEGREES, TRUSTED_RUNS
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,8 +34,11 @@ class Level:
         """`known` is noise that other runs have shown. `odd` gives the outliers, if more runs were there to tell."""
         odd = outliers(values) if odd is None else odd
         usual = [value for place, value in enumerate(values) if place not in odd] or values
-        assumed = ASSUMED_CORRELATION * max(0.0, 1 - (len(usual) + known.degrees) / _TRUSTED_RUNS)
-        return cls(values, odd, mean(usual), len(usual), Noise.of(usual) + known, autocorrelation(usual), assumed)
+        own = Noise.of(usual)
+        if own.degrees >= OWN_DEGREES and not 1 / OTHER_NOISE < own.deviation / known.deviation < OTHER_NOISE:
+            known = Noise()
+        assumed = ASSUMED_CORRELATION * max(0.0, 1 - (len(usual) + known.degrees) / TRUSTED_RUNS)
+        return cls(values, odd, mean(usual), len(usual), own + known, autocorrelation(usual), assumed)
 
     def with_noise(self, more: Noise) -> "Level":
         return replace(self, noise=self.noise + more)
@@ -58,7 +57,7 @@ class Level:
         if not (degrees := self.noise.degrees):
             return math.inf
         independent = round(degrees * (1 - self.correlation**2) / (1 + self.correlation**2))
-        return t_beyond(chance, max(independent, min(degrees, _FEWEST_DEGREES))) * self.error(runs)
+        return t_beyond(chance, max(independent, min(degrees, FEWEST_DEGREES))) * self.error(runs)
 
     def has_seen(self, latest: Sequence[float], size: float, chance: float) -> bool:
         """Whether this level's own spikes, or its slow mode, are common enough to account for the latest runs.

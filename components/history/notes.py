@@ -6,8 +6,8 @@ from statistics import median
 
 from components.contracts.result import Result
 from components.history.level import Level
-from components.history.shifts import ALARM_CHANCE
 from components.history.statistics import Noise
+from components.history.thresholds import ALARM_CHANCE
 from components.spec.metrics import format_metric, metric
 
 # The smallest change that is worth a note, however steady the metric has been: as a fraction, and in its unit.

@@ -3,6 +3,7 @@
 The latest runs are replayed every time, so that runs that overlapped, and acceptances, all take their proper place.
 """
 
+import hashlib
 import math
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
@@ -15,10 +16,11 @@ from components.history.acceptance import accepted_runs
 from components.history.finding import Finding
 from components.history.gate_state import GateState, TrackerState, UnchangedState, read_gate_state, write_gate_state
 from components.history.index import Entry, read_results
+from components.history.judges import new_trackers
+from components.history.key import has_further_overrides, overrides_of
 from components.history.tracker import Tracker
 from components.history.unchanged import UnchangedTracker
 from components.spec.gate import Gate
-from components.spec.metrics import metric
 
 REPLAYED_RUNS = 40
 MOST_READ = 200
@@ -41,23 +43,18 @@ class MetricHistory(Generic[AnyTracker]):
         return finding
 
 
-def new_tracker(gate: Gate, name: str, *, lower_is_better: bool) -> Tracker:
-    tolerance = gate.tolerance_of(name)
-    return Tracker(lower_is_better=lower_is_better, tolerance=tolerance, min_runs=gate.min_runs, strict=gate.strict)
-
-
 def is_comparable(value: float | None) -> bool:
     """The gate compares ratios."""
     return value is not None and 0 < value < math.inf
 
 
 class Replay:
-    """A history of each metric through `past`, whose entries share one key."""
+    """A history of each metric through `past`, whose entries share one key, as it stands for `result`."""
 
     def __init__(
         self,
         blobs: Blobs,
-        name: str,
+        result: Result,
         past: Sequence[Entry],
         metrics: Sequence[str],
         gate: Gate,
@@ -65,8 +62,9 @@ class Replay:
         rising: Container[str] = (),
     ) -> None:
         """`rising` are the spec's own metrics of which more is better."""
-        lower = {each: each not in rising and metric(each).lower_is_better is not False for each in metrics}
-        self.compared = {each: MetricHistory(new_tracker(gate, each, lower_is_better=lower[each])) for each in metrics}
+        name, self._result = result.name, result
+        self.compared = {each: MetricHistory(tracker) for each, tracker in new_trackers(gate, metrics, rising).items()}
+        self._has_like_run = False  # Whether the baseline has a run without further overrides.
         # A stored state holds for one direction, and a spec may correct that of its own metric.
         self._stored_as = {each: f"{each}:higher" if each in rising else each for each in metrics}
         self.unchanged = {
@@ -79,18 +77,23 @@ class Replay:
             return
         if not (self.compared or self.unchanged):
             past = past[-REPLAYED_RUNS:]  # Enough for the notes, and too few to move the stored state on.
-        state = read_gate_state(blobs, name, past[0].key, warn)
+        # Which runs count depends on this one's overrides, so each set of those has a state of its own.
+        overrides = " ".join(sorted(overrides_of(result))).encode(errors="replace")
+        key = past[0].key + f"-{hashlib.sha256(overrides).hexdigest()[:8]}" * bool(overrides)
+        state = read_gate_state(blobs, name, key, warn)
+        state = state or (read_gate_state(blobs, name, past[0].key, warn) if overrides else None)
         if state is None or state.covers(past[-1]):
             state = GateState(through=("", ""), metrics={})
         self._restore(state)
+        self._has_like_run = bool(state.metrics)
         past = [entry for entry in past if not state.covers(entry)][-MOST_READ:]
         self.accepted = accepted_runs(blobs, name)
         self.results = {each.run_id: each for each in read_results(blobs, (entry.run_id for entry in past), warn)}
         for place, entry in enumerate(past, start=1):
-            if result := self.results.get(entry.run_id):
-                self._add(result)
+            if earlier := self.results.get(entry.run_id):
+                self._add(earlier)
             if place == len(past) - REPLAYED_RUNS:
-                write_gate_state(blobs, name, entry.key, self._state(entry, state))
+                write_gate_state(blobs, name, key, self._state(entry, state))
 
     def since_acceptance(self) -> list[Result]:
         """The latest results, from the last accepted one on."""
@@ -99,9 +102,13 @@ class Replay:
 
     def _add(self, result: Result) -> None:
         is_accepted = result.run_id in self.accepted
+        # A speed-up that was measured only under further overrides is no baseline, and mends no regression.
+        is_like = is_accepted or not has_further_overrides(result, self._result)
+        self._has_like_run |= is_like
         for name, history in self.compared.items():
-            if is_comparable(result.metrics.get(name)):
-                history.add(result.run_id, result.ended_at, result.metrics[name], accepted=is_accepted)
+            value = result.metrics.get(name, 0.0)
+            if is_comparable(value) and (is_like or not (self._has_like_run and history.tracker.is_better(value))):
+                history.add(result.run_id, result.ended_at, value, accepted=is_accepted)
         for name, held in self.unchanged.items():
             if math.isfinite(result.metrics.get(name, math.nan)):
                 held.add(result.run_id, result.ended_at, result.metrics[name], accepted=is_accepted)

@@ -1,4 +1,7 @@
-"""Finding where the latest runs left their level. Values are logarithms, and more is worse."""
+"""Finding where the latest runs left their level, and where they came back. All is pure.
+
+Values are logarithms, and more is worse.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -7,17 +10,23 @@ from statistics import median, median_high, median_low
 from typing import NamedTuple
 
 from components.history.level import Level
-from components.history.statistics import Noise, mean, t_beyond
-
-# How often noise alone may trip one test. benchmarks/gate.py measures what they add up to.
-ALARM_CHANCE = 0.0025
-PROMPT_RUNS = 5
-LONGEST_WINDOW = 30
-# Healthy benchmarks have single runs that are up to about 10% off, and 20% must fail at once.
-JUMP = math.log(1.15)
-# Two or three runs are a poor baseline, so a slowdown from them must be 20%, less a little for noise.
-_EARLY_SLOWDOWN = math.log(1.18)
-_RECOVERY_RUNS = 10
+from components.history.statistics import Noise, mean, outliers, t_beyond, two_modes
+from components.history.thresholds import (
+    ALARM_CHANCE,
+    ASSUMED_CORRELATION,
+    CERTAIN_CHANCE,
+    EARLY_SLOWDOWN,
+    FEWEST_BEFORE,
+    GROSS,
+    JUMP,
+    JUMP_RUNS,
+    LONGEST_WINDOW,
+    LUCKY_RUNS,
+    MUCH_SLOWER,
+    PROMPT_RUNS,
+    RECOVERY_RUNS,
+    STRONG_CORRELATION,
+)
 
 
 class Shift(NamedTuple):
@@ -26,11 +35,62 @@ class Shift(NamedTuple):
     runs: int
     size: float
     before: int
+    within_modes: bool = False  # It shows only once the gap between two modes is taken out.
 
     @property
     def fit(self) -> float:
         """Greatest for the likeliest first run."""
         return self.size / math.sqrt(1 / self.runs + 1 / self.before)
+
+
+def slowdown(
+    values: Sequence[float], level: Level, known: Noise, *, tolerated: float, min_runs: int, chance: float
+) -> Shift | None:
+    """By the first test that finds one. `level` is that of all values but the last."""
+    fewest = _fewest_before(known, min_runs)
+
+    def lasting(values: Sequence[float], odd: set[int]) -> Shift | None:
+        return lasting_shift(values, odd, known, tolerated=tolerated, fewest_before=fewest, chance=chance)
+
+    rise = (
+        gross_shift(values, tolerated=tolerated)
+        or early_shift(values, tolerated=tolerated, unjudged=0 if known.degrees else min_runs)
+        or lasting(values, level.outliers)
+        or jump(level, values[-1], tolerated=tolerated)
+    )
+    if rise or not (modes := two_modes(values[:-PROMPT_RUNS])):
+        return rise
+    merged = modes.merged(values, like=values[-1])
+    rise = lasting(merged, outliers(merged[:-1]))
+    return rise and rise._replace(within_modes=True)
+
+
+def speed_up(values: Sequence[float], level: Level, known: Noise, *, tolerated: float, min_runs: int) -> Shift | None:
+    fall = lasting_shift(
+        [-value for value in values],
+        level.outliers,
+        known,
+        tolerated=tolerated,
+        fewest_before=_fewest_before(known, min_runs),
+        chance=CERTAIN_CHANCE,
+        correlation=ASSUMED_CORRELATION,
+    )
+    return fall if fall and fall.runs > (JUMP_RUNS if fall.size > JUMP else LUCKY_RUNS) else None
+
+
+def _fewest_before(known: Noise, min_runs: int) -> int:
+    return 1 if known.degrees else min(min_runs, FEWEST_BEFORE)
+
+
+def gross_shift(values: Sequence[float], *, tolerated: float) -> Shift | None:
+    """Two or more runs in a row at twice the median of all before them, however few or noisy those are."""
+    most, found = max(GROSS, tolerated), None
+    if min(values[-2:]) - min(values) < most:
+        return None
+    for runs in range(2, min(LONGEST_WINDOW, len(values) - 1) + 1):
+        size = min(values[-runs:]) - median_high(values[:-runs])
+        found = Shift(runs, size, len(values) - runs) if size >= most else found
+    return found
 
 
 def window_chance(runs: int, chance: float = ALARM_CHANCE) -> float:
@@ -86,7 +146,7 @@ def early_shift(values: Sequence[float], *, tolerated: float, unjudged: int) -> 
         good, latest = values[:before], values[before:]
         size = median_low(latest) - median(good)
         halfway = median(good) + size / 2  # Most earlier runs must lie under it: one lucky run is no baseline.
-        if size > max(tolerated, _EARLY_SLOWDOWN) and max(median_high(good), good[-1]) < halfway < min(latest):
+        if size > max(tolerated, EARLY_SLOWDOWN) and max(median_high(good), good[-1]) < halfway < min(latest):
             level = Level.of(good, Noise.between_neighbours(latest, size / 4))
             if size > level.margin(len(latest), ALARM_CHANCE):
                 found.append(Shift(len(latest), size, before))
@@ -104,7 +164,7 @@ def jump(level: Level, value: float, *, tolerated: float) -> Shift | None:
 
 def runs_since_recovery(level: Level, slow: Sequence[float], *, tolerated: float) -> int | None:
     """How many of a regression's latest runs are back at the level. 0 if it faded as a whole, and None if it holds."""
-    for runs in range(1, min(_RECOVERY_RUNS, len(slow) - 1) + 1):
+    for runs in range(1, min(RECOVERY_RUNS, len(slow) - 1) + 1):
         earlier = slow[:-runs][-LONGEST_WINDOW:]
         was, now = median(earlier) - level.centre, mean(slow[-runs:]) - level.centre
         if now < tolerated and runs >= PROMPT_RUNS:
@@ -117,7 +177,22 @@ def runs_since_recovery(level: Level, slow: Sequence[float], *, tolerated: float
                 return runs
     latest = slow[-LONGEST_WINDOW:]
     size = mean(level.without_spikes(latest) if len(latest) > 2 else latest) - level.centre
-    return None if size > max(tolerated, level.margin(len(slow), ALARM_CHANCE)) else 0
+    return None if size > max(tolerated, min(GROSS / 2, level.margin(len(slow), ALARM_CHANCE))) else 0
+
+
+def noise_among(slow: Sequence[float], good: int, usual: Sequence[float], level: Level) -> list[int]:
+    """The places of a closed regression's runs that return to the level of the `usual` ones. `good` were back there.
+
+    What may have been spikes or wandering returns, since leaving it out would hide that they happen.
+    """
+    runs = len(slow) - good
+    if runs > 2 and mean(slow[:runs]) - level.centre > level.wandering(STRONG_CORRELATION).margin(runs, CERTAIN_CHANCE):
+        return list(range(len(slow) - max(1, good), len(slow)))
+    # A level can hold only so many outliers. More would widen its band until it hid the next regression.
+    values, most = [*usual, *slow], level.centre + max(JUMP, min(GROSS, level.margin(1, ALARM_CHANCE)))
+    if {place for place, value in enumerate(values) if value > most} <= outliers(values) or two_modes(values):
+        most = max(most, level.centre + MUCH_SLOWER)
+    return [place for place, value in enumerate(slow) if value <= most]
 
 
 def runs_at_present_size(slow: Sequence[float], noise: Noise) -> int:

@@ -8,12 +8,7 @@ from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
-# Identical runs, or times that a log has rounded, must not make the gate infinitely sharp.
-LEAST_NOISE = 0.002
-_OUTLIER_CHANCE = 0.01
-_MOST_CORRELATION = 0.9
-_FEWEST_FOR_MODES = 10
-_MODES_APART = 8  # In deviations of the noise within a mode.
+from components.history.thresholds import FEWEST_FOR_MODES, LEAST_NOISE, MODES_APART, MOST_CORRELATION, OUTLIER_CHANCE
 
 
 @cache
@@ -76,7 +71,7 @@ def autocorrelation(values: Sequence[float]) -> float:
     squares = max(LEAST_NOISE**2 * count, sum([(value - centre) ** 2 for value in values]))
     found = sum([(a - centre) * (b - centre) for a, b in pairwise(values)]) / squares
     found += (1 + 3 * found) / count  # The estimate from a short series is too low.
-    return min(_MOST_CORRELATION, found) if found > 1.5 / math.sqrt(count) else 0.0
+    return min(MOST_CORRELATION, found) if found > 1.5 / math.sqrt(count) else 0.0
 
 
 def outliers(values: Sequence[float]) -> set[int]:
@@ -95,7 +90,7 @@ def outliers(values: Sequence[float]) -> set[int]:
         value, rest = values[removed[-1]] - centre, len(order)
         total, squares = total - value, squares - value**2
         error = Noise(squares - total**2 / rest, rest - 1).deviation * math.sqrt(1 + 1 / rest)
-        if abs(value - total / rest) > error * t_beyond(_OUTLIER_CHANCE / len(values), rest - 1):
+        if abs(value - total / rest) > error * t_beyond(OUTLIER_CHANCE / len(values), rest - 1):
             certain = len(removed)
     return set(removed[:certain])
 
@@ -116,11 +111,11 @@ class Modes(NamedTuple):
 
 def two_modes(values: Sequence[float]) -> Modes | None:
     """The groups on either side of the widest gap, if each has a fifth of the values and they are far apart."""
-    if len(values) < _FEWEST_FOR_MODES:
+    if len(values) < FEWEST_FOR_MODES:
         return None
     ordered, fewest = sorted(values), len(values) // 5
     split = max(range(fewest, len(values) - fewest + 1), key=lambda place: ordered[place] - ordered[place - 1])
     modes = Modes(median(ordered[:split]), median(ordered[split:]))
     deviation = 1.48 * median([abs(value - modes.nearest(value)) for value in values])  # Were the noise normal.
     gap = ordered[split] - ordered[split - 1]
-    return modes if min(modes.high - modes.low, 2 * gap) > _MODES_APART * max(LEAST_NOISE, deviation) else None
+    return modes if min(modes.high - modes.low, 2 * gap) > MODES_APART * max(LEAST_NOISE, deviation) else None

@@ -22,6 +22,8 @@ def status_after(blobs: Blobs, result: Result) -> BenchmarkStatus:
         reason=result.reason,
         run_id=result.run_id,
         is_suspect=result.comparison.is_suspect,
+        is_coarse=any(each.coarse for each in list(result.comparison.metrics.values())[:1]),
+        left_open=result.comparison.left_open or [],
         has_new_baseline=bool(result.comparison.reset),
         changes=describe_changes(changes, most=3),
         experiment=result.comparison.experiment,
@@ -78,8 +80,9 @@ def has_new_regression(now: Comparison, before: Comparison) -> bool:
     known = {
         name: {each.since, *each.on_top_of} for name, each in before.metrics.items() if each.status == Status.REGRESSED
     }
+    starts = {run for runs in known.values() for run in runs}  # A second metric may only now show the same slowdown.
     return bool(broken_now - broken_before) or any(
-        name not in known or (each.on_top_of and each.since not in known[name])
+        each.since not in known.get(name, starts) and (name not in known or each.on_top_of)
         for name, each in now.metrics.items()
         if each.status == Status.REGRESSED
     )

@@ -1,36 +1,38 @@
-"""The statistical gate: follows one metric from run to run, and judges each from it and earlier runs alone.
+"""The gate's bookkeeping for one metric: its baseline and open regressions, from run to run. `shifts` finds them.
 
 It works on logarithms, signed so that more is worse. A difference is then a ratio, whatever the metric's unit.
 """
 
 import math
+from collections.abc import Container
 from dataclasses import dataclass, field, replace
+from statistics import median
 from typing import NamedTuple
 
 from components.contracts.result import Status
 from components.history import shifts
 from components.history.finding import Finding
-from components.history.level import ASSUMED_CORRELATION, Level
-from components.history.shifts import ALARM_CHANCE, JUMP, LONGEST_WINDOW, PROMPT_RUNS, Shift
-from components.history.statistics import Noise, mean, outliers, two_modes
+from components.history.level import Level
+from components.history.shifts import Shift
+from components.history.statistics import Noise, mean, two_modes
+from components.history.thresholds import (
+    ALARM_CHANCE,
+    ANCHOR_RUNS,
+    CARRIED_DEGREES,
+    GROSS,
+    JUMP,
+    LONGEST_WINDOW,
+    MOST_OPEN,
+    PROMPT_RUNS,
+    USEFUL_CHANGE,
+)
 
-# A level keeps its first runs for good, so that no drift is slow enough to carry the baseline along.
-ANCHOR_RUNS = 40
-_CARRIED_DEGREES = 20
-_FEWEST_BEFORE = 5  # Runs before a small shift.
-_MOST_OPEN = 8
-# A wrong new level would fail good runs until someone accepted one, so it takes far more evidence than an alarm.
-_CERTAIN_CHANCE = 0.00001
-_LUCKY_RUNS = 7  # A speed-up smaller than a jump must outlast this many.
-_JUMP_RUNS = 2  # And a larger one this many.
-_STRONG_CORRELATION = 0.8
 _FOUR_IN_FIVE = 0.84  # Standard errors beyond a threshold at which a change is caught that often.
-USEFUL_CHANGE = 0.05
 
 
 class Point(NamedTuple):
     run: str
-    badness: float
+    log: float
 
 
 @dataclass
@@ -45,49 +47,86 @@ class Regression:
 class Tracker:
     lower_is_better: bool = True
     tolerance: float = 0.01
+    least_change: float = 0.0  # In the metric's unit. A smaller one is tolerated too.
     min_runs: int = 5
     strict: bool = False
 
     baseline: list[Point] = field(default_factory=list)  # Frozen while there is a regression.
     regressions: list[Regression] = field(default_factory=list)  # The open ones, each on top of the one before.
     carried: Noise = field(default_factory=Noise)  # From earlier levels, so that a new one is guarded at once.
+    accepted: bool = False  # Whether the baseline starts with a run that was accepted.
+    good_run: Point | None = None  # The last, if it alone was back at the baseline. The next tells if that holds.
 
     def observe(self, run: str, value: float) -> Finding:
         """Judges a run, whose value is above zero, and remembers it."""
         point = self._point(run, value)
-        if self.regressions:
-            finding = self._follow_regression(point)
-        elif self._can_judge():
-            finding = self._watch(point)
+        good, self.good_run = self.good_run, None
+        if good and not self._is_slow_again(point):
+            self._follow_regression(good)
+        if not self.regressions:
+            finding = self._watch(point) if self._can_judge() else self._learn(point)
+        elif self._may_end_it(point):
+            self.good_run = point
+            finding = self._finding(Status.RECOVERED, self._baseline_level(), [point.log])
         else:
-            finding = Finding(status=Status.LEARNING, value=value, baseline_runs=len(self.baseline))
-            self.baseline.append(point)
+            finding = self._follow_regression(point)
         del self._levels[-1][ANCHOR_RUNS:-LONGEST_WINDOW]
-        del self.regressions[1 : 1 - _MOST_OPEN]
+        del self.regressions[1 : 1 - MOST_OPEN]
         return replace(finding, value=value)
 
     def accept(self, run: str, value: float) -> Finding:
         """Starts a new level at this run."""
         known = self._baseline_level().noise if self._can_judge() or self.regressions else Noise()
         self.baseline, self.regressions = [self._point(run, value)], []
-        self.carried = known.capped(_CARRIED_DEGREES)
+        self.carried, self.accepted, self.good_run = known.capped(CARRIED_DEGREES), True, None
         return Finding(status=Status.ACCEPTED, value=value, baseline_runs=0, since=run)
 
-    def _watch(self, point: Point) -> Finding:
-        level, previous = self._baseline_level(), self.baseline[-1]
+    def is_better(self, value: float) -> bool:
+        """Than the level at which the latest runs are."""
+        points = self._levels[-1]
+        return bool(points) and self._point("", value).log < median(_values(points)) - self._tolerated
+
+    def rules_out(self, rise: float, value: float, runs: Container[str]) -> bool:
+        """Whether `value` is surely less than `rise` above the level of these runs."""
+        if len(values := [each.log for each in self.baseline if each.run in runs]) < 3:
+            return False
+        level = Level.of(values, self.carried)
+        return value * math.exp(level.margin(1, ALARM_CHANCE)) - self._value(level.centre) < rise
+
+    def _learn(self, point: Point) -> Finding:
         self.baseline.append(point)
+        if self._open(shifts.gross_shift(_values(self.baseline), tolerated=self._tolerated)):
+            return self._regressed()
+        return Finding(status=Status.LEARNING, value=0.0, baseline_runs=len(self.baseline) - 1)
+
+    def _watch(self, point: Point) -> Finding:
+        level, previous, first = self._baseline_level(), self.baseline[-1], self.baseline[0].log
+        self.baseline.append(point)
+        # A slow mode that was accepted stays so, although faster runs come between.
+        if self.accepted and first - level.centre > JUMP and point.log - first < JUMP / 2:
+            return self._finding(Status.STEADY, level, [point.log])
         if self._open_regression(level, self.carried, ALARM_CHANCE):
             return self._regressed()
         if fall := self._speed_up(level, self.carried):
             old, self.baseline = self.baseline[: -fall.runs], self.baseline[-fall.runs :]
             level = Level.of(_values(old), self.carried)
-            self.carried = level.noise.capped(_CARRIED_DEGREES)
+            self.carried, self.accepted = level.noise.capped(CARRIED_DEGREES), False
             finding = self._finding(Status.IMPROVED, level, _values(self.baseline))
             return replace(finding, since=self.baseline[0].run, last_good=old[-1].run)
-        if point.badness - level.centre <= self._reach(level):
-            return self._finding(Status.STEADY, level, [point.badness])
-        finding = self._finding(Status.REGRESSED if self.strict else Status.SUSPECT, level, [point.badness])
+        if point.log - level.centre <= self._reach(level):
+            return self._finding(Status.STEADY, level, [point.log])
+        finding = self._finding(Status.REGRESSED if self.strict else Status.SUSPECT, level, [point.log])
         return replace(finding, since=point.run, last_good=previous.run, strict=self.strict)
+
+    def _may_end_it(self, point: Point) -> bool:
+        """Whether this run alone is back at the baseline, after a regression of more than one run."""
+        level, slow = self._against(self.baseline)
+        good = shifts.runs_since_recovery(level, [*slow, point.log], tolerated=self._tolerated)
+        return good == 1 and len(slow) > 1 and not self.regressions[-1].within_modes
+
+    def _is_slow_again(self, point: Point) -> bool:
+        level, slow = self._against(self.baseline)
+        return point.log - level.centre > max(self._reach(level), (median(slow) - level.centre) / 2)
 
     def _follow_regression(self, point: Point) -> Finding:
         baseline = self._baseline_level()
@@ -96,9 +135,9 @@ class Tracker:
         while self.regressions and self._close_regression():
             pass
         if not self.regressions:
-            return self._finding(Status.RECOVERED, baseline, [point.badness])
+            return self._finding(Status.RECOVERED, baseline, [point.log])
         if len(self.regressions) == open_before:
-            points, known = self.regressions[-1].points, baseline.noise.capped(_CARRIED_DEGREES)
+            points, known = self.regressions[-1].points, baseline.noise.capped(CARRIED_DEGREES)
             level = Level.of(_values(points[:-1]), known)
             # The benchmark fails already, so a further alarm can wait for more evidence.
             if not self._open_regression(level, known, ALARM_CHANCE / 10) and (fall := self._speed_up(level, known)):
@@ -107,25 +146,15 @@ class Tracker:
 
     def _open_regression(self, level: Level, known: Noise, chance: float) -> bool:
         """Splits the latest runs off the top level if they are slower. `level` is that level without the last run."""
-        points = self._levels[-1]
-        values, tolerated, fewest = _values(points), self._tolerated, self._fewest_before(known)
+        options = {"tolerated": self._tolerated, "chance": chance}
+        return self._open(shifts.slowdown(_values(self._levels[-1]), level, known, min_runs=self.min_runs, **options))
 
-        def lasting(values: list[float], odd: set[int]) -> Shift | None:
-            return shifts.lasting_shift(values, odd, known, tolerated=tolerated, fewest_before=fewest, chance=chance)
-
-        rise = (
-            shifts.early_shift(values, tolerated=tolerated, unjudged=0 if known.degrees else self.min_runs)
-            or lasting(values, level.outliers)
-            or shifts.jump(level, values[-1], tolerated=tolerated)
-        )
-        modes = None if rise else two_modes(values[:-PROMPT_RUNS])
-        if modes:
-            merged = modes.merged(values, like=values[-1])
-            rise = lasting(merged, outliers(merged[:-1]))
+    def _open(self, rise: Shift | None) -> bool:
         if rise:
+            points = self._levels[-1]
             slow = points[-rise.runs :]
             del points[-rise.runs :]
-            self.regressions.append(Regression(slow[0].run, points[-1].run, slow, within_modes=bool(modes)))
+            self.regressions.append(Regression(slow[0].run, points[-1].run, slow, rise.within_modes))
         return bool(rise)
 
     def _close_regression(self) -> bool:
@@ -134,26 +163,14 @@ class Tracker:
         level, slow = self._against(under)
         if (good := shifts.runs_since_recovery(level, slow, tolerated=self._tolerated)) is None:
             return False
-        # What may have been spikes or wandering returns to the level. Leaving it out would hide that they happen.
-        runs = len(slow) - good
-        margin = level.wandering(_STRONG_CORRELATION).margin(runs, _CERTAIN_CHANCE)
-        was_real = runs > 2 and mean(slow[:runs]) - level.centre > margin
-        under += top[-max(1, good) :] if was_real else _without_jumps_that_would_be_noise(top, under, level)
+        under += [top[place] for place in shifts.noise_among(slow, good, _values(under), level)]
         self.regressions.pop()
         return True
 
     def _speed_up(self, level: Level, known: Noise) -> Shift | None:
-        values = [-point.badness for point in self._levels[-1]]
-        fall = shifts.lasting_shift(
-            values,
-            level.outliers,
-            known,
-            tolerated=self._tolerated,
-            fewest_before=self._fewest_before(known),
-            chance=_CERTAIN_CHANCE,
-            correlation=ASSUMED_CORRELATION,
+        return shifts.speed_up(
+            _values(self._levels[-1]), level, known, tolerated=self._tolerated, min_runs=self.min_runs
         )
-        return fall if fall and fall.runs > (_JUMP_RUNS if fall.size > JUMP else _LUCKY_RUNS) else None
 
     def _against(self, points: list[Point]) -> tuple[Level, list[float]]:
         """The level of these runs, with all that is known of the noise, and the top regression's values."""
@@ -161,7 +178,7 @@ class Tracker:
         values, slow = _values(points), _values(top.points)
         if top.within_modes and (modes := two_modes(values)):
             values, slow = modes.merged(values, like=slow[-1]), modes.merged(slow, like=slow[-1])
-        known = self.carried if points is self.baseline else self._baseline_level().noise.capped(_CARRIED_DEGREES)
+        known = self.carried if points is self.baseline else self._baseline_level().noise.capped(CARRIED_DEGREES)
         level = Level.of(values, known)
         return level.with_noise(Noise.between_neighbours(slow, 4 * level.noise.deviation)), slow
 
@@ -169,6 +186,8 @@ class Tracker:
         *earlier, top = self.regressions
         level, slow = self._against(self.baseline)
         present = slow[-shifts.runs_at_present_size(slow, level.noise) :]
+        if min(slow[-1], mean(present)) <= level.centre:  # It stays open, but no run fails for being this fast.
+            return self._finding(Status.RECOVERED, level, slow[-1:])
         under = self._against(earlier[-1].points)[0] if earlier else None
         return replace(
             self._finding(Status.REGRESSED, level, present),
@@ -207,37 +226,27 @@ class Tracker:
     def _can_judge(self) -> bool:
         return len(self.baseline) >= self.min_runs or self.carried.degrees > 0
 
-    def _fewest_before(self, known: Noise) -> int:
-        return 1 if known.degrees else min(self.min_runs, _FEWEST_BEFORE)
-
     def _reach(self, level: Level) -> float:
         """How far from the centre a single run is still in line."""
-        return max(self._tolerated, level.margin(1, ALARM_CHANCE))
+        return max(self._tolerated, min(GROSS, level.margin(1, ALARM_CHANCE)))
 
     @property
     def _tolerated(self) -> float:
-        """The badness of a change for the worse by `tolerance`, as a share of the baseline."""
+        """The size of a change for the worse by `tolerance`, as a share of the baseline."""
+        if self.least_change and self.baseline:
+            return math.log1p(max(self.tolerance, self.least_change / self._value(median(_values(self.baseline)))))
         return math.log1p(self.tolerance) if self.lower_is_better else -math.log1p(-self.tolerance)
 
     def _point(self, run: str, value: float) -> Point:
         return Point(run, math.log(value) if self.lower_is_better else -math.log(value))
 
-    def _value(self, badness: float) -> float:
-        return math.exp(min(700.0, badness if self.lower_is_better else -badness))
+    def _value(self, log: float) -> float:
+        return math.exp(min(700.0, log if self.lower_is_better else -log))
 
     def _either_side(self, centre: float, reach: float) -> tuple[float, float]:
         low, high = sorted((self._value(centre - reach), self._value(centre + reach)))
         return low, high
 
 
-def _without_jumps_that_would_be_noise(points: list[Point], under: list[Point], level: Level) -> list[Point]:
-    """A level can hold only so many outliers. More would widen its band until it hid the next regression."""
-    values, most = _values(under + points), level.centre + max(JUMP, level.margin(1, ALARM_CHANCE))
-    jumps = {place for place, value in enumerate(values) if value > most}
-    if jumps <= outliers(values) or two_modes(values):
-        return points
-    return [point for point in points if point.badness <= most]
-
-
 def _values(points: list[Point]) -> list[float]:
-    return [point.badness for point in points]
+    return [point.log for point in points]

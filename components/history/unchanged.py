@@ -5,7 +5,7 @@ from statistics import median
 
 from components.contracts.result import Status
 from components.history.finding import Finding
-from components.history.tracker import ANCHOR_RUNS
+from components.history.thresholds import ANCHOR_RUNS
 
 
 @dataclass(kw_only=True)

@@ -1,7 +1,7 @@
 """From a measured result to its verdict."""
 
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
@@ -10,23 +10,26 @@ from components.blobs.base import Blobs, StoreError
 from components.contracts.result import Cause, Comparison, MetricVerdict, Result, Status
 from components.core.outcome import Outcome
 from components.history.changes import changes_between, describe_changes, differences
+from components.history.finding import Finding
 from components.history.index import Entry, entries_before, read_results
+from components.history.judges import under_the_clock
 from components.history.key import comparison_key, is_recorded, key_facts
+from components.history.left_open import left_open, under_other_names
 from components.history.limits import check_limits, describe_limit
 from components.history.notes import NOTED_CHANGES, change_notes
 from components.history.replay import REPLAYED_RUNS, MetricHistory, Replay, is_comparable
-from components.history.step_time import MEAN, STEP_TIMES, allowing_for_unpaired_steps, telling_verdicts
 from components.history.wording import describe_finding, describe_machine_change, suspect_note
 from components.spec.gate import Gate
+from components.spec.metrics import ELAPSED, PROGRAM_TIME, STEP_TIME
 from components.spec.model import Spec
 
-_STEP_TIME = "step_time_s"
+_MOST_KEYS = 16
 _MOST_WARNINGS = 5
 
 
 def judge(result: Result, spec: Spec, blobs: Blobs) -> Result:
     """Applies the fixed limits and the history gate to a run that passed. Any other keeps its outcome and reason."""
-    gate = allowing_for_unpaired_steps(spec.gate, result) if spec.gate.history is None else spec.gate
+    gate = spec.gate
     if result.outcome is Outcome.PASSED and (unmeasured := _unmeasured(result, gate)):
         result = result.model_copy(update={"outcome": Outcome.INVALID, "reason": unmeasured})
     past = _Past(blobs, result, {name for name, own in spec.own_metrics.items() if own.better == "higher"})
@@ -37,7 +40,7 @@ def judge(result: Result, spec: Spec, blobs: Blobs) -> Result:
         return result
     limits = check_limits(result.metrics, gate)
     try:
-        comparison = past.compare(_compared_metrics(result, gate), gate).model_copy(update={"limits": limits})
+        comparison = past.compare(_compared_metrics(result, spec), gate).model_copy(update={"limits": limits})
     except StoreError as error:
         reason = f"The run finished, but its history could not be read, so it was not judged. {error}"
         return result.model_copy(update={"outcome": Outcome.UNAVAILABLE, "reason": reason})
@@ -57,21 +60,26 @@ def _unmeasured(result: Result, gate: Gate) -> str | None:
     return None
 
 
-def _compared_metrics(result: Result, gate: Gate) -> Sequence[str]:
-    if gate.history is not None:
-        return gate.history
-    return [name for name in STEP_TIMES if is_comparable(result.metrics.get(name))]
+def _compared_metrics(result: Result, spec: Spec) -> Sequence[str]:
+    """The built-in workloads without steps only check that something works, and most of their time is JAX's import."""
+    has_time = spec.workload.kind == "command" and ELAPSED not in result.metrics
+    clock = [PROGRAM_TIME if has_time else ELAPSED] * spec.gate.judges_speed
+    names = [*([STEP_TIME] if spec.gate.history is None else spec.gate.history), *clock]
+    return [name for name in dict.fromkeys(names) if is_comparable(result.metrics.get(name))]
 
 
 def _verdict(result: Result, comparison: Comparison, machine_change: str | None) -> tuple[Outcome, str]:
     if problems_of(comparison):
         return Outcome.REGRESSED, describe_regression(result, comparison, machine_change)
-    sentences = [result.reason, *(each.sentence for name, each in comparison.metrics.items() if name != _STEP_TIME)]
-    if step_time := comparison.metrics.get(_STEP_TIME):  # The reason has given the value already.
+    # The clock is mentioned where it is the only measure, or has something to add.
+    is_quiet = {name: each.status in (Status.STEADY, Status.LEARNING) for name, each in comparison.metrics.items()}
+    unsaid = [STEP_TIME, *(name for name in (ELAPSED, PROGRAM_TIME) if is_quiet.get(name) and len(is_quiet) > 1)]
+    sentences = [result.reason, *(each.sentence for name, each in comparison.metrics.items() if name not in unsaid)]
+    if step_time := comparison.metrics.get(STEP_TIME):  # The reason has given the value already.
         sentences[0] = f"{result.reason.removesuffix('.')}, {step_time.sentence.partition(', ')[2]}"
     if comparison.reset:
         sentences.append(f"The baseline starts afresh: {describe_changes(comparison.reset)}.")
-    return Outcome.PASSED, " ".join(filter(None, [*sentences, machine_change]))
+    return Outcome.PASSED, " ".join(filter(None, [*sentences, *(comparison.left_open or ()), machine_change]))
 
 
 def problems_of(comparison: Comparison) -> list[str]:
@@ -116,8 +124,9 @@ class _Past:
         return Comparison(**self._changes(_last_pass(entries_before(self._blobs, self._result))))
 
     def compare(self, metrics: Sequence[str], gate: Gate) -> Comparison:
-        result, key = self._result, comparison_key(self._result)
+        result = self._result
         measured = [entry for entry in entries_before(self._blobs, result, self._warn) if entry.in_baseline]
+        key = self._key(measured)
         comparable = [entry for entry in measured if entry.key == key]
         verdicts: dict[str, MetricVerdict] = {}
         if metrics or gate.unchanged or NOTED_CHANGES.keys() & result.metrics.keys():
@@ -131,7 +140,19 @@ class _Past:
         previous = self._get(measured[-1].run_id) if verdicts and measured and not comparable else None
         reset = differences(key_facts(previous), key_facts(result)) if previous else []
         machine_changed = self.machine_change(changes.get("changed_since")) is not None
+        is_first = verdicts and not measured and is_recorded(result)
+        earlier = under_other_names(self._blobs, result) if is_first else filter(None, [previous])
+        changes["left_open"] = list(filter(None, (left_open(self._blobs, each) for each in earlier))) or None
         return Comparison(key=key, metrics=verdicts, reset=reset, machine_changed=machine_changed, **changes)
+
+    def _key(self, measured: Sequence[Entry]) -> str:
+        """A run whose command alone has changed is judged against the old command's baseline."""
+        own, latest = comparison_key(self._result), sorted({entry.key: entry for entry in measured}.values())
+        if own not in (entry.key for entry in latest):
+            for entry in reversed(latest[-_MOST_KEYS:]):
+                if (earlier := self._get(entry.run_id)) and key_facts(earlier) == key_facts(self._result):
+                    return entry.key
+        return own
 
     def machine_change(self, since: str | None) -> str | None:
         if (before := self._get(since)) is None:
@@ -141,20 +162,24 @@ class _Past:
 
     def _metric_verdicts(self, past: Sequence[Entry], metrics: Sequence[str], gate: Gate) -> dict[str, MetricVerdict]:
         result = self._result
-        replay = Replay(self._blobs, result.name, past, metrics, gate, self._warn, self._rising)
+        replay = Replay(self._blobs, result, past, metrics, gate, self._warn, self._rising)
         self._read |= replay.results
         verdicts: dict[str, MetricVerdict] = {}
-        histories: list[tuple[str, MetricHistory[Any]]] = [*replay.compared.items(), *replay.unchanged.items()]
-        for name, history in histories:
-            finding = history.add(result.run_id, result.ended_at, result.metrics[name])
+
+        def added(histories: Mapping[str, MetricHistory[Any]]) -> dict[str, Finding]:
+            return {
+                name: each.add(result.run_id, result.ended_at, result.metrics[name]) for name, each in histories.items()
+            }
+
+        trackers = {name: each.tracker for name, each in replay.compared.items()}
+        compared = under_the_clock(added(replay.compared), trackers, result.metrics)
+        for name, finding in [*compared.items(), *added(replay.unchanged).items()]:
+            history = (replay.compared if finding.allowed is None and name in compared else replay.unchanged)[name]
             # Of a metric that is both compared and held, the comparison is shown unless only the other fails.
             if name in verdicts and (verdicts[name].status == Status.REGRESSED or finding.status != Status.REGRESSED):
                 continue
             sentence = describe_finding(name, finding, gate.min_runs)
             verdicts[name] = MetricVerdict(**asdict(finding), sentence=sentence, trend=history.marks[-REPLAYED_RUNS:])
-        if gate.history is None:
-            held = {name: each for name, each in verdicts.items() if name in gate.unchanged}
-            verdicts = telling_verdicts(verdicts, gate.tolerance_of(MEAN)) | held
         self._notes += [
             suspect_note(name, each.change) for name, each in verdicts.items() if each.status == Status.SUSPECT
         ]

@@ -2,9 +2,8 @@
 
 from components.contracts.result import Status
 from components.history.finding import Finding
-from components.history.shifts import PROMPT_RUNS
-from components.history.tracker import USEFUL_CHANGE
-from components.spec.metrics import format_metric, metric
+from components.history.thresholds import PROMPT_RUNS, USEFUL_CHANGE
+from components.spec.metrics import ELAPSED, format_metric, metric
 
 
 def describe_finding(name: str, finding: Finding, min_runs: int) -> str:
@@ -17,7 +16,8 @@ def describe_finding(name: str, finding: Finding, min_runs: int) -> str:
     baseline = f"the baseline of {format_metric(name, finding.baseline)} over {runs}"
     if finding.allowed is not None:
         return f"{subject}, {_against_allowance(name, finding, baseline)}"
-    return f"{subject}, {_against_noise(finding, baseline)} {_sensitivity(finding)}"
+    sentence = f"{subject}, {_against_noise(finding, baseline)}"
+    return sentence if name == ELAPSED else f"{sentence} {_sensitivity(finding)}"
 
 
 def suspect_note(name: str, change: float | None) -> str:
@@ -47,6 +47,8 @@ def _against_allowance(name: str, finding: Finding, baseline: str) -> str:
 
 def _against_noise(finding: Finding, baseline: str) -> str:
     change, (low, high) = finding.change or 0.0, finding.interval or (0.0, 0.0)
+    if finding.is_overruled:
+        return f"{change:+.1%} from {baseline}, but the elapsed time is not, so time only moved between steps."
     if finding.status is Status.RECOVERED:
         return f"back in line with {baseline} ({change:+.1%})."
     if finding.status is Status.STEADY:

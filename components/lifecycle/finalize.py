@@ -15,7 +15,7 @@ from components.history.verdict import judge
 from components.images.host_image import remove_checkout
 from components.lifecycle.sides import beside_last_good, with_commits
 from components.measure.measure import measure, unmeasured
-from components.measure.series import Series
+from components.measure.table import StepTable, store_table
 from components.reports.junit import render_junit
 from components.reports.markdown import render_markdown
 from components.reports.run import render_html
@@ -29,19 +29,19 @@ def _cut_short(result: Result) -> Result:
 
 def finalize(run: Run, *, unstopped: str = "", confirm: Callable[[Result], Result] = _cut_short) -> Result:
     """For a run whose gang is gone, unless `unstopped` says why it may not be."""
-    result, series, first = run.result(), None, False
+    result, table, first = run.result(), None, False
     if result is None:
-        result, series = _judged(run)
+        result, table = _judged(run)
         if run.spec.gate.confirm and in_doubt(result) and not result.drill:
             result = confirm(result)
             if (halt := run.halted()) and halt.outcome is Outcome.CANCELLED:
-                result, series = _judged(run)
+                result, table = _judged(run)
         result = result.model_copy(update={"notes": [unstopped, *result.notes]}) if unstopped else result
         first = run.blobs.create(run.name("result.json"), result.model_dump_json(indent=1).encode())
         result = result if first else run.result() or result
     # Whoever stored the result may have died before finishing.
     if first or not run.is_closed():
-        _publish(run, result, series or _judged(run)[1])
+        _publish(run, result, table or _judged(run)[1])
         _alert(run, result)
         if not unstopped:
             remove_checkout(run)
@@ -57,10 +57,10 @@ def _alert(run: Run, result: Result) -> None:
         run.blobs.write(run.name(ALERT_PROBLEM), problem.encode())
 
 
-def _judged(run: Run) -> tuple[Result, Series]:
+def _judged(run: Run) -> tuple[Result, StepTable]:
     try:
-        result, series = measure(run)
-        return with_commits(run, judge(result, run.spec, run.blobs)), series
+        result, table = measure(run)
+        return with_commits(run, judge(result, run.spec, run.blobs)), table
     except Exception as error:  # Whatever went wrong, the run must still end in a result.
         if not isinstance(error, MeshmarkError):
             traceback.print_exc()
@@ -69,16 +69,18 @@ def _judged(run: Run) -> tuple[Result, Series]:
         if result.outcome is Outcome.PASSED:
             is_outage = isinstance(error, StoreError) and not isinstance(error, DamagedError)
             outcome = Outcome.UNAVAILABLE if is_outage else Outcome.INVALID
-            return result.model_copy(update={"outcome": outcome, "reason": problem}), Series()
-        return result.model_copy(update={"notes": [problem]}), Series()
+            return result.model_copy(update={"outcome": outcome, "reason": problem}), StepTable()
+        return result.model_copy(update={"notes": [problem]}), StepTable()
 
 
-def _publish(run: Run, result: Result, series: Series) -> None:
+def _publish(run: Run, result: Result, table: StepTable) -> None:
+    if table.blocks:
+        store_table(run, table)
     if run.spec.record:
         record(run.blobs, result)
     sides = beside_last_good(run, result)
     for name, text in (
-        ("report.html", render_html(result, series, sides)),
+        ("report.html", render_html(result, table.series, sides)),
         ("summary.md", render_markdown(result)),
         ("junit.xml", render_junit(result)),
     ):

@@ -5,11 +5,10 @@ from contextlib import suppress
 from components.contracts.result import Result
 from components.core.errors import MeshmarkError
 from components.core.outcome import Outcome
-from components.measure.measure import measure
+from components.measure.measure import step_table
 from components.measure.profiles import changed_operations
-from components.measure.series import Series
 from components.reports.sides import Side, Sides
-from components.runs.run import PRUNED, Pruned, Run
+from components.runs.run import Run
 
 _MOST_COMMITS = 100
 
@@ -18,7 +17,7 @@ def read_sides(before: Run, after: Run, labels: tuple[str, str]) -> Sides | None
     """Nothing if either cannot be read. A report is written all the same."""
     with suppress(MeshmarkError):
         if (old := before.result()) and (new := after.result()):
-            sides = Side(labels[0], old, _series(before)), Side(labels[1], new, _series(after))
+            sides = Side(labels[0], old, step_table(before).series), Side(labels[1], new, step_table(after).series)
             return Sides(*sides, changed_operations(before, after))
     return None
 
@@ -46,7 +45,3 @@ def _last_good(run: Run, result: Result) -> Run | None:
     """Only for a run that is not good itself."""
     is_bad = result.outcome is not Outcome.PASSED or result.comparison.is_suspect
     return Run(run.blobs, since) if is_bad and (since := result.comparison.changed_since) else None
-
-
-def _series(run: Run) -> Series:
-    return Series() if run.read(PRUNED, Pruned) else measure(run)[1]

@@ -1,94 +1,160 @@
-"""Every host's stored log, read back for measuring."""
+"""One host's stored log, read into plain samples. Nothing is judged or left out here."""
 
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import math
+import re
+from array import array
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from pydantic_core import from_json
 
 from components.contracts.logs import LogLine
-from components.core.text import printable
-from components.measure.command_logs import CommandLogs, without_bare_steps
-from components.measure.own_metrics import own_metrics
-from components.measure.parsers import wanted_lines
-from components.measure.process_logs import ProcessLog, read_trainer_logs, share_stride
-from components.measure.suggestion import suggest
-from components.spec.command import CommandWorkload
+from components.measure.losses import LossWatch
+from components.measure.own_metrics import MetricValues
+from components.measure.parsers import parser_for
+from components.measure.samples import BARE, Drawing, Environment, Loss, Report
+from components.measure.table import LeftOut
 from components.spec.model import Spec
-from components.workloads.registry import open_workload
+from trainer.records import FORMAT, MARK, Joined, Measured, Record, Span, Started, Step, Summary
 
-_NAMED_BARS = 4
+_STEP_PREFIX = f'{MARK}{FORMAT},"event":"step",'
+_QUOTED_LINES = 5
+_NETWORK = re.compile(r"NCCL INFO Using network (\w+)")
 
 
 class LogSource(NamedTuple):
-    """One host's log of one attempt."""
+    """One host's log of one attempt, with the target's times for its last process."""
 
     attempt: int
     lines: Callable[[], Iterable[LogLine]]
-    started_at: float | None  # By the target's word.
+    started_at: float | None = None
+    ended_at: float | None = None
 
 
-@dataclass(frozen=True)
-class HostLogs:
-    hosts: list[list[ProcessLog]]
-    loss_failures: list[str | None]  # For each host: see LossWatch.failure.
-    metrics: dict[str, float] = field(default_factory=dict)  # Those of `workload.metrics`.
-    notes: list[str] = field(default_factory=list)
-    advice: Callable[[int], str] = lambda _: ""  # See validity.Advice.
+class Samples:
+    """Of one thing that a log counts. They are columns, since a large run has millions."""
 
-    @property
-    def bad_loss(self) -> str | None:
-        for host, failure in enumerate(self.loss_failures):
-            if failure:
-                return f"The loss {failure} on host {host}. Lower the learning rate, or check the dtype."
-        return None
+    def __init__(self) -> None:
+        self.step, self.left_out = array("q"), bytearray()
+        self.at, self.seconds, self.loss, self.own = (array("d") for _ in range(4))
 
-
-def read_host_logs(spec: Spec, sources: Sequence[Sequence[LogSource]], *, threads: int = 1) -> HostLogs:
-    with ThreadPoolExecutor(threads) as pool:
-        each = pool.map if threads > 1 else map
-        if spec.workload.kind == "command":
-            section, workload = spec.workload, open_workload(spec)
-
-            def read_command(attempts: Sequence[LogSource]) -> CommandLogs:
-                logs = CommandLogs(spec, workload, section.metrics or {})
-                for source in attempts:
-                    logs.read(source.lines(), source.attempt, source.started_at)
-                return logs
-
-            read = _of_a_command(section, list(each(read_command, sources)), sources)
-        else:
-            hosts = list(each(_read_trainer, sources))
-            read = HostLogs(hosts, [_first_bad_loss(logs) for logs in hosts])
-    for logs in read.hosts:
-        share_stride(logs)
-    return read
+    def add(self, step: int, at: float, seconds: float, loss: float | None, left_out: int = 0) -> None:
+        self.step.append(step)
+        self.at.append(at)
+        self.seconds.append(seconds)
+        self.loss.append(math.nan if loss is None else loss)
+        self.left_out.append(left_out)
 
 
-def _read_trainer(attempts: Sequence[LogSource]) -> list[ProcessLog]:
-    return [log for each in attempts for log in read_trainer_logs(each.lines(), each.attempt, each.started_at)]
+@dataclass
+class ProcessLog:
+    attempt: int
+    started_at: float | None = None  # None if it never ran.
+    knows_its_start: bool = False  # Otherwise `started_at` is only the time of its first line.
+    counters: dict[str, Samples] = field(default_factory=lambda: defaultdict(Samples))
+    leader: str = ""  # The counter that its reader takes for the training steps.
+    is_bar: bool = False
+    spans: list[Span] = field(default_factory=list)
+    metrics: dict[str, float] = field(default_factory=dict)
+    environment: dict[str, Any] = field(default_factory=dict)
+    summary: Summary | None = None
+    missing: int = 0  # Records that were numbered but never arrived.
+    last_number: int = -1
+    lacks_first_records: bool = False
 
 
-def _first_bad_loss(logs: Sequence[ProcessLog]) -> str | None:
-    steps = (log.first_bad_loss for log in logs if log.first_bad_loss is not None)
-    return next((f"was not finite at step {step}" for step in steps), None)
+class HostLog:
+    def __init__(self, spec: Spec, sources: Iterable[LogSource]) -> None:
+        self.sources = list(sources)
+        self.processes: list[ProcessLog] = []
+        self.losses = LossWatch()
+        self.metrics = MetricValues(spec.own_metrics)
+        self.networks: set[str] = set()  # Those that NCCL says it uses.
+        self.tail = deque[str](maxlen=_QUOTED_LINES)  # The last attempt's last lines that are not records.
+        self.last_at = 0.0  # Of its last line.
+        for source in self.sources:
+            self._read(parser_for(spec), source, is_trainer=spec.workload.kind != "command")
 
+    def _read(self, parse: Callable[[LogLine], Record | None], source: LogSource, *, is_trainer: bool) -> None:
+        self.tail.clear()
+        self.processes.append(log := ProcessLog(source.attempt))
+        has_metrics = bool(self.metrics.values)
+        for line in source.lines():
+            self.last_at, text = line
+            log.started_at = log.started_at or self.last_at
+            if is_trainer and text.startswith(_STEP_PREFIX) and self._add_next_step(log, text):
+                continue
+            record = parse(line)
+            if isinstance(record, Report):
+                self._add_report(log, record)
+            elif isinstance(record, Loss):
+                self.losses.see_loss(record.loss, record.step)
+                if record.step is not None:
+                    log.counters[BARE].add(record.step, record.t, math.nan, record.loss)
+            elif isinstance(record, Environment):
+                if log.counters:
+                    self.processes.append(log := ProcessLog(source.attempt))
+                log.started_at, log.knows_its_start, log.environment = self.last_at, True, dict(record.facts)
+                continue
+            elif record and is_trainer:
+                if 0 <= record.n <= log.last_number:  # A queue can evict and re-admit a gang within one attempt.
+                    self.processes.append(log := ProcessLog(source.attempt, self.last_at))
+                self._add_record(log, record)
+            elif text.strip():
+                self.tail.append(text)
+                self.networks.update(_NETWORK.findall(text) if "NCCL" in text else ())
+            if has_metrics:
+                self.metrics.see(text)
+        self.losses.end_attempt()
 
-def _of_a_command(
-    section: CommandWorkload, read: list[CommandLogs], sources: Sequence[Sequence[LogSource]]
-) -> HostLogs:
-    def advice(host: int) -> str:
-        # Another host may be the one that prints.
-        others = [other for other in range(len(read)) if read[other].logs[-1].tail and other != host]
-        found = next(filter(None, (suggest(sources[each][-1].lines()) for each in [host, *others[:3]])), None)
-        return f"{wanted_lines(section.parser, section.pattern)} {found or ''}".strip()
+    def _add_report(self, log: ProcessLog, report: Report) -> None:
+        self.losses.see(report)
+        samples = log.counters[report.counter]
+        if report.leads:
+            log.leader, log.is_bar = report.counter, type(report) is Drawing
+        if not samples.step or samples.step[-1] != report.step:
+            left_out = LeftOut[report.left_out] if report.left_out else 0
+            samples.add(report.step, report.t, report.seconds, report.loss, left_out)
+        # Of a step that is printed twice the first loss stands, except that a bar's figures may follow its count.
+        elif report.loss is not None and (type(report) is Drawing or math.isnan(samples.loss[-1])):
+            samples.loss[-1] = report.loss
 
-    hosts = [each.logs for each in read]
-    without_bare_steps(hosts)
-    metrics, notes = own_metrics(section.metrics or {}, [each.metrics for each in read])
-    if bars := next((each.bars for each in read if len(each.bars) > 1), None):
-        chosen, *others = (f"`{printable(name)[:60]}`" for name in bars[:_NAMED_BARS])
-        notes.append(
-            f"The steps are those of the progress bar {chosen}, not of {' or '.join(others)}. "
-            "workload.ignore leaves a bar out."
-        )
-    return HostLogs(hosts, [each.losses.failure() for each in read], metrics, notes, advice)
+    def _add_record(self, log: ProcessLog, record: Record) -> None:
+        if record.n >= 0:
+            log.lacks_first_records |= log.last_number < 0 < record.n
+            log.missing += record.n - log.last_number - 1
+            log.last_number = record.n
+        if isinstance(record, Step):
+            self._add_step(log, record.step, record.t, record.seconds, record.own_seconds, record.loss)
+        elif isinstance(record, Span):
+            log.spans.append(record)
+        elif isinstance(record, Started):
+            log.started_at, log.knows_its_start = record.process_started_at, True
+        elif isinstance(record, Joined):
+            log.environment |= record.environment
+        elif isinstance(record, Measured | Summary):
+            log.metrics |= record.metrics
+            log.environment |= record.environment
+            log.summary = record if isinstance(record, Summary) else log.summary
+
+    def _add_next_step(self, log: ProcessLog, text: str) -> bool:
+        """A short cut for the usual line, the trainer's next step, at a third of the cost of decoding a record."""
+        try:
+            fields = from_json(text)
+            figures = fields["step"], fields["t"], fields["seconds"], fields.get("own_seconds"), float(fields["loss"])
+            if fields["n"] != log.last_number + 1:
+                return False
+        except (ValueError, KeyError):
+            return False
+        log.last_number += 1
+        self._add_step(log, *figures)
+        return True
+
+    def _add_step(self, log: ProcessLog, step: int, at: float, seconds: float, own: Any, loss: float | None) -> None:
+        samples = log.counters[log.leader]
+        samples.add(step, at, seconds, loss)
+        samples.own.append(math.nan if own is None else own)
+        if loss is not None and not math.isfinite(loss):
+            self.losses.see_loss(loss, step)

@@ -1,41 +1,36 @@
 """A run's result before it is judged: what happened, and the figures, from the store alone."""
 
-import statistics
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
 from components.blobs.base import DamagedError, is_remote
-from components.contracts.logs import LogLine
 from components.contracts.result import AttemptResult, Environment, HardwareResult, HostResult, Result, TimeParts
 from components.core.outcome import Outcome
 from components.core.text import name_hosts
 from components.measure.goodput import is_written_in_bursts, split_time, tells_of_all_steps
-from components.measure.host_logs import HostLogs, LogSource, read_host_logs
-from components.measure.metrics import reported_metrics, run_metrics
-from components.measure.process_logs import ProcessLog
-from components.measure.series import Series
-from components.measure.step_times import Hosts, build_series, steady, step_timing
+from components.measure.host_logs import LogSource
+from components.measure.metrics import host_metrics
+from components.measure.passes import Process
+from components.measure.reading import Reading
 from components.measure.stragglers import find_stragglers
-from components.measure.transport import TransportWatch
-from components.measure.validity import impossible_times, last_step, log_gaps, step_count_notes, why_invalid
+from components.measure.table import StepTable, stored_table
 from components.runs.attempts import Attempt, Cause, End, HostEnd, Start, started_attempts
 from components.runs.logs import last_line_at, whole_log
-from components.runs.run import Run
+from components.runs.run import PRUNED, Pruned, Run
 from components.spec.credentials import shown_spec
-from components.workloads.base import Workload
 from components.workloads.compiler_flags import recorded_flags
-from components.workloads.registry import open_workload
 from trainer import __version__
 
 Ended = Sequence[tuple[Attempt, Start, End]]
 
 _CUT_SHORT = "The log of {} in attempt {} may lack its last lines: reading on would have kept the hosts running."
+_GAP = "Part of the log of {} was rotated or deleted before it was stored."
 _IN_BURSTS = (
-    "The step lines arrived in bursts, so goodput and first_step_s are not known. "
+    "The step lines arrived in bursts, so goodput, first_step_s and elapsed_per_step_s are not known. "
     "Flush each line, in any pipe too, as `stdbuf -oL` does."
 )
 
@@ -46,7 +41,7 @@ def timestamp(unix_time: float) -> str:
 
 def unmeasured(run: Run) -> Result:
     """The result as far as the ledger tells it, without reading a log."""
-    return _from_ledger(run, _ended_attempts(run))
+    return _from_ledger(run, [(each, start, _dated(each, end, 0.0)) for each, start, end in _ended_attempts(run)])
 
 
 def _from_ledger(run: Run, ended: Ended) -> Result:
@@ -87,84 +82,101 @@ def _from_ledger(run: Run, ended: Ended) -> Result:
     )
 
 
-def measure(run: Run) -> tuple[Result, Series]:
+def measure(run: Run) -> tuple[Result, StepTable]:
     ended = _ended_attempts(run)
-    result = _from_ledger(run, ended)
     if not ended:
-        return result, Series()
-    workload, machines = open_workload(run.spec), run.spec.machines
-    expected, finished = workload.expectations, ended[-1][2].cause is Cause.FINISHED
-    transport = TransportWatch(run.spec)
-    read = _read_logs(run, ended, transport)
-    hosts = read.hosts
-    series = build_series(hosts, expected.warmup_steps)
-    metrics = run_metrics(hosts, series, expected, machines) | read.metrics
-    if read.bad_loss:
-        metrics.pop("final_loss", None)
-    start, end = ended[0][1].at, max(ended[0][1].at, ended[-1][2].at)
-    unread = _unread(ended)
-    cut = {host for each in unread.values() for host in each}
-    timed_host = min(range(len(hosts)), key=lambda host: (*_incompleteness(hosts[host]), host in cut))
-    parts = split_time(hosts[timed_host], {attempt.number: began.at for attempt, began, _ in ended}, end)
-    held_s = end - start - parts["waiting"]
-    impossible = impossible_times(series, expected, held_s=held_s)
-    in_bursts = not (impossible or expected.writes_records) and is_written_in_bursts(hosts[timed_host], parts)
-    knows_time = not (in_bursts or timed_host in cut) and tells_of_all_steps(
-        hosts[timed_host], expected, finished=finished
-    )
-    metrics["wall_time_s"] = end - start
-    if in_bursts:
-        metrics.pop("first_step_s", None)
-    if knows_time and series.steps and end > start:
-        metrics["goodput"] = parts["productive"] / (end - start)
-    metrics |= _cost(run, metrics, held_s=held_s)
-    host_results = [_host_result(host, logs, series, ended[-1][2]) for host, logs in enumerate(hosts)]
-    stragglers = find_stragglers(series, host_results)
+        return _from_ledger(run, ended), StepTable()
+    read = _read_logs(run, ended)
+    last_lines = [0.0] * (len(ended) - 1) + [max(log.last_at for log in read.logs)]
+    ended = [(each, start, _dated(each, end, at)) for (each, start, end), at in zip(ended, last_lines, strict=True)]
+    end = ended[-1][2]
+    result, finished, unread = _from_ledger(run, ended), end.cause is Cause.FINISHED, _unread(ended)
+    cut = [host for each in unread.values() for host in each]
+    metrics, parts, held_s, notes = _times(run, read, ended, cut)
+    hosts = [
+        HostResult(host=host, where=facts.where, exit_code=facts.exit_code, last_step=read.last_step(host), metrics=own)
+        for host, processes in enumerate(read.hosts)
+        for facts, own in [(_host_end(end, host), host_metrics(processes))]
+    ]
+    stragglers = find_stragglers(read.table.series, hosts)
+    gapped = [
+        host
+        for host, processes in enumerate(read.hosts)
+        if any(each.log.missing for each in processes)
+        or (finished and read.expected.writes_records and not processes[-1].log.summary)
+    ]
+    other_network = read.other_network()
     changes: dict[str, Any] = {
         "metrics": metrics,
-        "time": TimeParts(**parts) if knows_time and expected.reports_steps else TimeParts(),
-        "hosts": host_results,
+        "time": parts,
+        "hosts": hosts,
         "stragglers": sorted(stragglers),
         "notes": [
-            *impossible,
-            *([read.bad_loss] if read.bad_loss and result.outcome is not Outcome.PASSED else []),
-            *read.notes,
-            *step_count_notes(hosts),
-            *([_IN_BURSTS] if in_bursts else []),
+            *filter(None, [result.outcome is not Outcome.PASSED and read.bad_loss()]),
+            *read.notes(),
+            *notes,
             *result.notes,
             *(_CUT_SHORT.format(name_hosts(each), number) for number, each in unread.items()),
-            *log_gaps(hosts, expected, finished=finished),
+            *([_GAP.format(name_hosts(gapped))] if gapped else []),
             *stragglers.values(),
         ],
         "environment": Environment.model_validate(
-            _environment(run, hosts, workload, metrics)
-            | _nodes(ended[-1][2])
+            _environment(run, read)
+            | _nodes(end)
             | result.environment.to_json()
-            | transport.environment
+            | ({"transport": other_network[1].lower().replace("socket", "tcp")} if other_network else {})
         ),
     }
     if result.outcome is Outcome.PASSED:
-        invalid = transport.fallback or read.bad_loss
-        invalid = invalid or why_invalid(hosts, series, expected, metrics, advice=read.advice)
+        invalid = read.why_invalid(held_s=held_s, unread=cut)
         changes["outcome"] = Outcome.INVALID if invalid else Outcome.PASSED
         changes["reason"] = invalid or _success(len(hosts), metrics, result.restarts)
-    return result.model_copy(update=changes), series
+    return result.model_copy(update=changes), read.table
+
+
+def step_table(run: Run) -> StepTable:
+    """That of a run from a release that stored none is made from its logs, unless they have been pruned."""
+    return stored_table(run) or (StepTable() if run.read(PRUNED, Pruned) else measure(run)[1])
+
+
+def _times(
+    run: Run, read: Reading, ended: Ended, cut: Sequence[int]
+) -> tuple[dict[str, float], TimeParts, float, list[str]]:
+    """All metrics, the parts of the time, how long the machines were held, and notes."""
+    metrics, expected, last = dict(read.metrics), read.expected, ended[-1][2]
+    start, end = ended[0][1].at, max(ended[0][1].at, last.at)
+    host = min(range(len(read.hosts)), key=lambda host: (*_incompleteness(read.hosts[host]), host in cut))
+    processes, launched_at = read.hosts[host], {attempt.number: began.at for attempt, began, _ in ended}
+    parts = split_time(processes, launched_at, end, metrics.get("step_time_s"))
+    metrics["wall_time_s"], held_s = end - start, end - start - parts["waiting"]
+    if starts := [at for each in read.hosts if (at := each[-1].log.started_at)]:  # The others wait for the last.
+        metrics["program_time_s"] = max(0.0, end - max(starts))
+    if in_bursts := not expected.writes_records and is_written_in_bursts(processes):
+        metrics.pop("first_step_s", None)
+    is_whole = tells_of_all_steps(processes, expected, finished=last.cause is Cause.FINISHED)
+    knows_time = expected.reports_steps and is_whole and not (in_bursts or host in cut)
+    if knows_time and read.table.blocks and end > start:
+        metrics["goodput"] = parts["productive"] / (end - start)
+    metrics |= _cost(run, metrics, held_s=held_s)
+    return metrics, TimeParts(**parts) if knows_time else TimeParts(), held_s, [_IN_BURSTS] * in_bursts
 
 
 def _ended_attempts(run: Run) -> Ended:
-    return [
-        (attempt, start, _dated(attempt, end)) for attempt, start in started_attempts(run) if (end := attempt.end())
-    ]
+    return [(attempt, start, end) for attempt, start in started_attempts(run) if (end := attempt.end())]
 
 
-def _dated(attempt: Attempt, end: End) -> End:
-    """An attempt that was closed long after its hosts had gone ended with their last sign of life."""
-    if (idle := attempt.idle()) is None:
+def _dated(attempt: Attempt, end: End, last_line: float) -> End:
+    """An attempt ends when its last host does, however much later a step notices. Some targets give whole seconds."""
+    if end.hosts and all(host.ended_at for host in end.hosts):
+        last_at = max(last_line, *(host.ended_at or 0.0 for host in end.hosts))
+    elif idle := attempt.idle():  # The hosts are gone, so their last sign of life stands for their end.
+        last_at = idle.at
+        with suppress(DamagedError):
+            last_at = max(
+                last_at, *(last_line_at(attempt, host) for host in range(attempt.run.spec.machines.total_hosts))
+            )
+    else:
         return end
-    last_at = idle.at
-    with suppress(DamagedError):
-        for host in range(attempt.run.spec.machines.total_hosts):
-            last_at = max(last_at, last_line_at(attempt, host))
     return end.model_copy(update={"at": min(end.at, last_at)})
 
 
@@ -181,8 +193,9 @@ def _ending(run: Run, ended: Ended) -> tuple[Outcome, str]:
     return Outcome.UNAVAILABLE, "The run was evaluated before its gang had ended."
 
 
-def _incompleteness(logs: Sequence[ProcessLog]) -> tuple[int, int, bool]:
-    return -sum(len(log.steps) for log in logs), sum(log.missing for log in logs), not logs[-1].summary
+def _incompleteness(processes: Sequence[Process]) -> tuple[int, int, bool]:
+    rows, missing = sum(len(each.steps.step) for each in processes), sum(each.log.missing for each in processes)
+    return -rows, missing, not processes[-1].log.summary
 
 
 def _unread(ended: Ended) -> dict[int, list[int]]:
@@ -190,45 +203,32 @@ def _unread(ended: Ended) -> dict[int, list[int]]:
     return {attempt.number: gone.unread for attempt, _, _ in ended if (gone := attempt.gone()) and gone.unread}
 
 
-def _read_logs(run: Run, ended: Ended, transport: TransportWatch) -> HostLogs:
-    def lines(attempt: Attempt, host: int) -> Iterable[LogLine]:
-        return transport.watching(host, whole_log(attempt, host))
+def _read_logs(run: Run, ended: Ended) -> Reading:
+    def source(attempt: Attempt, host: int, facts: HostEnd) -> LogSource:
+        return LogSource(attempt.number, partial(whole_log, attempt, host), facts.started_at, facts.ended_at)
 
-    sources = [
-        [LogSource(each.number, partial(lines, each, host), _host_end(end, host).started_at) for each, _, end in ended]
-        for host in range(run.spec.machines.total_hosts)
-    ]
-    # With a bucket, the time goes into waiting.
-    return read_host_logs(run.spec, sources, threads=32 if is_remote(run.uri()) else 1)
+    hosts = range(run.spec.machines.total_hosts)
+    sources = [[source(each, host, _host_end(end, host)) for each, _, end in ended] for host in hosts]
+    return Reading(run.spec, sources, threads=32 if is_remote(run.uri()) else 1)  # A bucket's time goes into waiting.
 
 
 def _host_end(end: End, host: int) -> HostEnd:
     return end.hosts[host] if host < len(end.hosts) else HostEnd()
 
 
-def _host_result(host: int, logs: Sequence[ProcessLog], series: Series, end: End) -> HostResult:
-    metrics = reported_metrics(logs)
-    if seconds := steady(series.host_seconds[host], series):
-        metrics["step_time_s"] = statistics.median(seconds)
-    facts = _host_end(end, host)
-    return HostResult(
-        host=host, where=facts.where, exit_code=facts.exit_code, last_step=last_step(logs), metrics=metrics
-    )
-
-
-def _environment(run: Run, hosts: Hosts, workload: Workload, metrics: dict[str, float]) -> dict[str, Any]:
+def _environment(run: Run, read: Reading) -> dict[str, Any]:
     environment: dict[str, Any] = {}
-    for logs in reversed(hosts):  # Host 0 has the last word.
-        for log in logs:
-            environment |= log.environment
+    for processes in reversed(read.hosts):  # Host 0 has the last word.
+        for each in processes:
+            environment |= each.log.environment
     # Hosts wait for each other, so one slower processor among them matters.
-    if processors := {name for logs in hosts if (name := logs[-1].environment.get("processor"))}:
+    if processors := {name for processes in read.hosts if (name := processes[-1].log.environment.get("processor"))}:
         environment["processor"] = "; ".join(sorted(processors))
-    if not workload.expectations.writes_records and (timing := step_timing(hosts)):
-        environment["step_timing"] = timing
-    if workload.expectations.flop_rule:
-        environment["flop_rule"] = workload.expectations.flop_rule
-    if "mfu" in metrics:
+    if not read.expected.writes_records and read.timing:
+        environment["step_timing"] = read.timing
+    if read.expected.flop_rule:
+        environment["flop_rule"] = read.expected.flop_rule
+    if "mfu" in read.metrics:
         environment["mfu_basis"] = (
             "datasheet peak" if run.spec.machines.peak_flops_per_device else "measured matmul rate"
         )

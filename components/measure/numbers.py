@@ -1,7 +1,9 @@
-"""Numbers as programs print them, above all a loss that is not finite."""
+"""Numbers and JSON objects as programs print them, among whatever else a line holds."""
 
+import json
 import math
 import re
+from collections.abc import Iterator
 from typing import Any
 
 NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
@@ -17,6 +19,9 @@ _NAMED_LOSS = re.compile(
     rf"(?:(?P<bad>{_NOT_FINITE})|(?P<number>{NUMBER}))",
     re.IGNORECASE,
 )
+# A line may hold other braces before the object, but trying every one would be quadratic.
+_MOST_BRACES = 8
+_DECODER = json.JSONDecoder()
 
 
 def as_number(value: Any) -> float | None:
@@ -40,3 +45,15 @@ def named_loss(text: str) -> float | None:
     if found := _NAMED_LOSS.search(text, max(0, at - len("training_l"))):
         return math.nan if found["bad"] else float(found["number"])
     return None
+
+
+def objects_in(text: str) -> Iterator[dict[str, Any]]:
+    """From left to right, each before those inside it."""
+    start = -1
+    for _ in range(_MOST_BRACES):
+        if (start := text.find("{", start + 1)) < 0:
+            return
+        try:
+            yield _DECODER.raw_decode(text, start)[0]
+        except (ValueError, RecursionError):
+            continue

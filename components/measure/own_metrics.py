@@ -8,8 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from components.core.text import without_colours
-from components.measure.json_lines import objects_in
-from components.measure.numbers import as_number
+from components.measure.numbers import as_number, objects_in
 from components.spec.command import OwnMetric
 
 _REDUCERS: dict[str, Callable[[Sequence[float]], float]] = {"median": statistics.median, "min": min, "max": max}

@@ -8,7 +8,7 @@ from typing import Protocol
 from components.contracts.logs import ENVIRONMENT_PREFIX, LogLine
 from components.core.text import without_colours
 from components.measure.numbers import named_loss
-from components.measure.progress_bars import CURSOR_UP, KerasBars, TqdmBars, after_a_bar
+from components.measure.progress_bars import CURSOR_UP, KerasBars, TqdmBars, bar_in
 from components.measure.samples import Activity, Environment, Loss, Report
 from components.measure.step_lines import StepLines, find_axlearn, find_json, find_maxtext, pattern_finder
 from components.spec.command import BARS
@@ -31,9 +31,6 @@ class _Format(Protocol):
     def read(self, text: str, time: float, begun_at: float) -> Record | None:
         """`begun_at` is the time of the line before."""
 
-    def pause(self) -> None:
-        """The program has done something other than training since its last step."""
-
 
 class Parser:
     """Reads one host's lines, in order."""
@@ -45,6 +42,7 @@ class Parser:
         self._ignore = re.compile(ignore) if ignore else None
         self._format = self._new_format()
         self._last_at = math.nan
+        self._counts: dict[str | None, str] = {}  # What each bar last showed, by its total.
 
     def __call__(self, line: LogLine) -> Record | None:
         time, text = line
@@ -53,7 +51,7 @@ class Parser:
             self._format = self._new_format()
             return Environment(facts=read_environment(text))
         if (reader := self._format) is None:
-            return None
+            return self._activity(text, time)
         if "\x1b" in text:
             text = without_colours(text) + CURSOR_UP * text.count(CURSOR_UP)
         if "\r" not in text:
@@ -63,18 +61,27 @@ class Parser:
 
     def _read(self, reader: _Format, text: str, time: float, begun_at: float) -> Record | None:
         if self._ignore and self._ignore.search(text):
-            reader.pause()
-            return Activity(t=time, rest=text)
+            return self._activity(text, time) or Activity(t=time, rest=text)
         record = reader.read(text, time, begun_at)
         # A loss that is not finite counts even where the parser does not look for one.
+        if isinstance(record, Activity):
+            return self._activity(text, time) or record
         if record is not None:
             if type(record) is Report and record.loss is None and _has_bad_loss(text):
                 record.loss = math.nan
             return record
-        rest = after_a_bar(text)
-        if _has_bad_loss(text) and not (rest is not None and " 0/" in text):  # An empty bar's is a placeholder.
-            return Loss(t=time, loss=math.nan)
-        return None if rest is None else Activity(t=time, rest=rest)
+        activity = self._activity(text, time)
+        is_empty_bar = activity is not None and " 0/" in text  # Its loss is a placeholder.
+        return Loss(t=time, loss=math.nan) if _has_bad_loss(text) and not is_empty_bar else activity
+
+    def _activity(self, text: str, time: float) -> Activity | None:
+        """For a line that draws a bar."""
+        if (bar := bar_in(text)) is None:
+            return None
+        before, self._counts[bar["total"]] = self._counts.get(bar["total"]), bar["count"]
+        return Activity(
+            t=time, rest=text[bar.end() :].replace(CURSOR_UP, "").rstrip("\b "), advances=before != bar["count"]
+        )
 
     def _new_format(self) -> _Format | None:
         if self._name in BARS:

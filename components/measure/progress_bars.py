@@ -90,11 +90,6 @@ class _Bars:
         self._rounds: dict[tuple[int, int], _Round] = {}  # Those on the screen, by depth and total.
         self._leader: _Bar | None = None
 
-    def pause(self) -> None:
-        """The time until the next drawing is not all its steps'."""
-        for each in self._rounds.values():
-            each.at = math.nan
-
     def _begin(self, bar: _Bar, total: int, count: int, at: float) -> _Round:
         bar = self._bars.setdefault(bar.name, bar)
         bar.rounds += 1
@@ -119,7 +114,6 @@ class _Bars:
             loss=loss,
             counter=bar.name,
             leads=bar is self._leader,
-            by_arrival=True,
             is_training=bar.kind >= _Kind.TRAINING,
             is_full=count == shown.total,
             rest=rest,
@@ -147,9 +141,6 @@ class TqdmBars(_Bars):
         if shown is None or count < shown.count or count == 0:
             # The first drawing comes before any step of its round.
             shown = self._begin(self._bar(name, depth, total), total, count, at)
-            if shown.bar.kind is _Kind.OTHER_WORK or (self._leader and shown.bar.interrupts(self._leader)):
-                self.pause()
-                shown.at = at
             return Activity(t=at, rest=rest)
         loss = named_loss(text)
         if count == shown.count and loss is None:
@@ -180,10 +171,6 @@ class KerasBars(_Bars):
         self._epoch: tuple[int, float] | None = None  # One that has been named, and not yet drawn.
         self._shown: _Round | None = None
 
-    def pause(self) -> None:
-        if self._shown:
-            self._shown.at = math.nan
-
     def read(self, text: str, time: float, begun_at: float) -> Record | None:
         if (found := _KERAS.search(text)) is None:
             if epoch := _EPOCH.search(text):
@@ -196,8 +183,6 @@ class KerasBars(_Bars):
             shown = self._shown = self._begin_round(total, timed=bool(found["each_epoch"]))
         elif count < shown.count:  # Keras draws from several threads, so a drawing can be late.
             return Activity(t=at, rest=rest)
-        if " val_" in figures:  # This drawing waited for the validation.
-            shown.at = math.nan
         return self._advance(shown, count, at, named_loss(figures), rest)
 
     def _begin_round(self, total: int, *, timed: bool) -> _Round:
@@ -208,10 +193,11 @@ class KerasBars(_Bars):
         return self._begin(bar, total, 0, epoch[1] if timed else math.nan)
 
 
-def after_a_bar(text: str) -> str | None:
-    """What follows a drawing of either library's bar, or None if the line has none."""
-    found = ("/s" in text or "s/" in text) and (_TQDM.search(text) or _KERAS.search(text))
-    return text[found.end() :] if found else None
+def bar_in(text: str) -> re.Match[str] | None:
+    """A drawing of either library's bar, with the groups `count` and `total`."""
+    if "/s" not in text and "s/" not in text:
+        return None
+    return _TQDM.search(text) or _KERAS.search(text) or _LOGGED_TQDM.search(text)
 
 
 def _count(text: str | None) -> int:

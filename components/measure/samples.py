@@ -4,15 +4,16 @@ from dataclasses import dataclass
 
 from trainer.records import Record, Step
 
+BARE = "step"  # The counter of lines that give a step and no time.
+
 
 @dataclass(slots=True, kw_only=True)
 class Report(Step):
-    """A step. Its `seconds` are NaN where it cannot be timed, as the first of those that are timed by arrival."""
+    """A step. Its `seconds` are NaN where the line does not tell them."""
 
     counter: str  # A log may count several things, such as the steps of two progress bars.
     leads: bool = True  # Whether its counter is the likeliest so far to be that of the training steps.
-    by_arrival: bool = False
-    steady: bool = True
+    left_out: str = ""  # The name of a LeftOut, if the line itself gives one.
     loss_is_null: bool = False
 
 
@@ -30,6 +31,7 @@ class Activity(Record):
     """The program is at work, and has no step to report."""
 
     rest: str = ""
+    advances: bool = True  # False for a bar that is drawn again with the same count.
 
 
 @dataclass(slots=True, kw_only=True)

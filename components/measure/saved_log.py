@@ -1,13 +1,18 @@
-"""A log that someone saved in a file, as the lines of one host."""
+"""A log that someone saved in a file, as the lines of one host, and what a run would make of it."""
 
 import io
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
 from components.contracts.logs import MAX_LINE_BYTES, LogLine
+from components.core.outcome import Outcome
+from components.measure.host_logs import LogSource
+from components.measure.reading import Reading
+from components.spec.model import Spec
 
 # What `meshmark logs` and `kubectl logs --prefix` put before the lines of several hosts.
 _LABEL = re.compile(r"\[(?:attempt \d+, host \d+|attempt \d+|host \d+|pod/\S+)\] ?")
@@ -19,6 +24,52 @@ _TIME = re.compile(
 )
 _LEAP_YEAR = "2000"  # absl prints none.
 _START = 1.0
+_NO_TIMES = (
+    "These steps are timed by the arrival of their lines, and the log has no times, so only a run can give a step "
+    "time. `meshmark logs --timestamps` and `kubectl logs --timestamps` keep the times."
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ParsedLog:
+    outcome: Outcome
+    reason: str
+    reports: int  # How many lines gave a step.
+    first_step: int | None
+    last_step: int | None
+    step_timing: str | None
+    metrics: dict[str, float]
+    notes: list[str]
+
+
+def parse_log(path: Path, spec: Spec) -> ParsedLog:
+    """The log may be part of a run's, so stopping short of `workload.steps` is only noted."""
+    log = SavedLog(path)
+    read = Reading(spec, [[LogSource(0, log.lines)]])
+    steps, process, notes, invalid = read.table.series.steps, read.furthest(0), read.notes(), read.bad_loss()
+    if read.timing == "arrival" and not log.has_times:
+        notes.append(_NO_TIMES)
+    elif read.expected.reports_steps and not steps:
+        invalid = f"No line gives a step. {read.advice(0)}"
+    else:
+        invalid = invalid or read.why_untimed()
+    if process and process.last_step + process.stride < (read.expected.steps or 0):
+        notes.append(
+            f"The log ends at step {process.last_step}. A run that exits there, short of workload.steps, is invalid."
+        )
+    if log.has_other_hosts:
+        notes.append(f"Only the lines of {log.label} were read. `meshmark logs RUN --host N` prints another's.")
+    return ParsedLog(
+        outcome=Outcome.INVALID if invalid else Outcome.PASSED,
+        reason=invalid
+        or (f"Steps {steps[0]} to {process.last_step} were read." if process else "No steps are looked for."),
+        reports=len(steps),
+        first_step=steps[0] if steps else None,
+        last_step=process.last_step if process else None,
+        step_timing=read.timing,
+        metrics=read.metrics,
+        notes=notes,
+    )
 
 
 class SavedLog:

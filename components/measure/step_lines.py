@@ -7,16 +7,15 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from components.measure.json_lines import objects_in
-from components.measure.numbers import NOT_FINITE, NUMBER, as_number
-from components.measure.samples import Loss, Report
+from components.measure.numbers import NOT_FINITE, NUMBER, as_number, objects_in
+from components.measure.samples import BARE, Loss, Report
 from components.spec.command import TIME_FIELDS
 from trainer.records import Record
 
 Fields = Mapping[str, Any]
 Finder = Callable[[str], Fields | None]
 
-_COUNTERS = (*TIME_FIELDS, "step")
+_COUNTERS = (*TIME_FIELDS, BARE)
 _BY_ARRIVAL = len(TIME_FIELDS)
 _ABSENT = (None, "")
 _LAST_STEP = 10**12
@@ -36,11 +35,6 @@ class StepLines:
     def __init__(self, find: Finder) -> None:
         self._find = find
         self._leader = len(_COUNTERS)
-        self._last_step, self._last_at = -1, math.nan
-
-    def pause(self) -> None:
-        """The time until the next step is not all that step's."""
-        self._last_at = math.nan
 
     def read(self, text: str, time: float, begun_at: float) -> Record | None:
         if (fields := self._find(text)) is None:
@@ -58,8 +52,6 @@ class StepLines:
             rank = 0
         # This runs for every step of every host, and each further argument would cost more than an assignment.
         report = Report(t=time, step=step, seconds=seconds, counter=_COUNTERS[rank])
-        if rank == _BY_ARRIVAL:
-            report.seconds, report.by_arrival = self._since_last(step, time), True
         if rank > self._leader:
             report.leads = False
         else:
@@ -67,16 +59,9 @@ class StepLines:
         if (printed := fields.get("loss", "")) != "":
             report.loss = as_number(printed)
             report.loss_is_null = report.loss is None and printed in _NULLS
-        if "_ramp_up" in fields:
-            report.steady = False
+        if "_left_out" in fields:
+            report.left_out = fields["_left_out"]
         return report
-
-    def _since_last(self, step: int, time: float) -> float:
-        if step == self._last_step:
-            return math.nan
-        steps, seconds = step - self._last_step, time - self._last_at
-        self._last_step, self._last_at = step, time
-        return math.nan if steps <= 0 else 0.0 if seconds < 0 else seconds / steps
 
 
 def _seconds(fields: Fields) -> tuple[int, float]:
@@ -109,8 +94,8 @@ def find_json(text: str) -> Fields | None:
 
 
 def find_maxtext(text: str) -> Fields | None:
-    if (fields := _groups(_MAXTEXT.search(text))) and "[Rampup Batch Size Phase]" in text:
-        fields["_ramp_up"] = True
+    if (fields := _groups(_MAXTEXT.search(text))) and (fields["_profiler"] or "[Rampup Batch Size Phase]" in text):
+        fields["_left_out"] = "PROFILED" if fields["_profiler"] else "RAMP_UP"
     return fields
 
 

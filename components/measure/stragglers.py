@@ -23,7 +23,9 @@ def _late_hosts(series: Series) -> Iterator[tuple[int, str]]:
     """Hosts that were late in a quarter of all steps, or in most steps from some point on."""
     delays: dict[int, list[tuple[int, float]]] = {}
     measured = 0
-    for own, seconds, warmup in zip(zip(*series.own_seconds, strict=True), series.seconds, series.warmup, strict=False):
+    for own, seconds, warmup in zip(
+        zip(*series.own_seconds, strict=True), series.seconds, series.left_out, strict=False
+    ):
         known = [value for value in own if not math.isnan(value)]
         if warmup or len(known) < 2 or math.isnan(seconds):
             continue

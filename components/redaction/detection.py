@@ -106,5 +106,5 @@ def _is_credential(name: str, value: str, is_variable: bool) -> bool:
     if is_password and (is_variable or "PASSW" in name or not _PLAIN.fullmatch(value)):
         return True
     return (
-        len(value) >= 8 and not _PLAIN.fullmatch(value) if is_variable else looks_random(value) and "://" not in value
+        len(value) >= 6 and not _PLAIN.fullmatch(value) if is_variable else looks_random(value) and "://" not in value
     )

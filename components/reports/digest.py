@@ -9,10 +9,10 @@ from components.reports.facts import one_line, short_reason
 from components.reports.markdown import as_text
 from components.reports.pages import render_page
 
-PASSED, NEW_BASELINE = "Passed", "With a new baseline"
+PASSED, NEW_BASELINE, COARSE = "Passed", "With a new baseline", "Too coarse to judge"
 _TITLES_IN_ORDER = (
     *("Newly broken", "Newly slower", "Still broken", "Still slower"),
-    *("Did not run", NEW_BASELINE, "Suspect", "Recovered", "Muted", PASSED),
+    *("Did not run", NEW_BASELINE, "Suspect", "Recovered", COARSE, "Muted", PASSED),
 )
 
 
@@ -68,9 +68,9 @@ def _title(status: BenchmarkStatus) -> str:
         return f"{'Newly' if status.is_new else 'Still'} {'slower' if status.outcome.is_sound else 'broken'}"
     if status.outcome is not Outcome.PASSED:
         return "Did not run"
-    if status.has_new_baseline:
+    if status.has_new_baseline or status.left_open:
         return NEW_BASELINE
-    return "Suspect" if status.is_suspect else "Recovered" if status.is_new else PASSED
+    return "Suspect" if status.is_suspect else "Recovered" if status.is_new else COARSE if status.is_coarse else PASSED
 
 
 def _describe(status: BenchmarkStatus) -> str:
@@ -81,6 +81,6 @@ def _describe(status: BenchmarkStatus) -> str:
         status.muted_until and f"muted until {status.muted_until}",
         status.owner and f"owner {status.owner}",
     ]
-    changes = f" Changed: {status.changes}." * bool(status.changes)
+    changes = f" Changed: {status.changes}." * bool(status.changes) + "".join(f" {each}" for each in status.left_open)
     facts = ", ".join(each.strip() for each in about if each)
     return one_line(f"{status.name} ({facts}): {short_reason(status.reason)}{changes}")

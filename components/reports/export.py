@@ -13,13 +13,19 @@ from components.reports.facts import one_line
 from components.spec.metrics import METRICS
 
 _ENVIRONMENT = ("image", "commit", "jax", "device_kind")
-_LATER_METRICS = ("step_time_mean_s", "step_time_p90_s")  # New columns go last.
+# New columns go last.
+_LATER = (
+    "step_time_mean_s",
+    "step_time_p90_s",
+    "processor",
+    "elapsed_per_step_s",
+    "program_time_s",
+)
 # Every export starts with these, so that one can be appended to the table that an earlier one made.
 COLUMNS = (
     *("name", "time", "run_id", "outcome", "drill", "accepted", "comparison_key", "accelerator", "hosts", "devices"),
-    *("restarts", *(name for name in METRICS if name not in _LATER_METRICS), *_ENVIRONMENT, "reason", "report"),
-    *_LATER_METRICS,
-    "processor",
+    *("restarts", *(name for name in METRICS if name not in _LATER), *_ENVIRONMENT, "reason", "report"),
+    *_LATER,
 )
 
 Row = dict[str, Any]

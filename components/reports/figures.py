@@ -36,13 +36,13 @@ def step_time_figure(series: Series, median: float | None) -> Markup | None:
         chart.line([(x.low, median), (x.high, median)], "median")
     _trace(chart, steady)
     for step, seconds in [point for point in points if point[0] in warmup][:_MOST_DOTS]:
-        chart.dot((step, seconds), "hollow", f"Warm-up step {step:.0f}: {format_metric('step_time_s', seconds)}")
+        chart.dot((step, seconds), "hollow", f"Step {step:.0f}, left out: {format_metric('step_time_s', seconds)}")
     return chart.svg()
 
 
 def steady_points(series: Series) -> list[Pair]:
     """Each step's time, without the warm-up."""
-    warmup = {step for step, is_warmup in zip(series.steps, series.warmup, strict=False) if is_warmup}
+    warmup = {step for step, is_warmup in zip(series.steps, series.left_out, strict=False) if is_warmup}
     return [point for point in _drawable(series.steps, series.seconds) if point[0] not in warmup]
 
 
@@ -59,8 +59,11 @@ def trend_figure(name: str, marks: Sequence[TrendPoint], width: int = WIDTH) -> 
     if len(marks) < 2:
         return None
     values = [mark.value for mark in marks]
-    # Early bands are wide, and would flatten the runs.
-    y = Axis.over([*values, *(marks[-1].band or ())], partial(format_metric, name))
+    # A wide band would flatten the runs, so it is cut off.
+    low, high = min(values), max(values)
+    room = max(high - low, 0.02 * abs(high))
+    band = (min(max(edge, low - room), high + room) for edge in marks[-1].band or ())
+    y = Axis.over([*values, *band], partial(format_metric, name))
     ends = sorted({0, len(marks) // 2, len(marks) - 1})
     x = Axis(-0.5, len(marks) - 0.5, [(place, marks[place].time[:10]) for place in ends])
     chart = Chart(f"{metric(name).label} of the last {len(marks)} runs", x, y, "comparable runs", width=width)

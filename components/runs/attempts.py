@@ -22,11 +22,15 @@ class Cause(StrEnum):
     PREEMPTED = "preempted"
     LOST = "lost"
     DEVICE_BUSY = "device-busy"
+    HARDWARE_FAULT = "hardware-fault"
     HUNG = "hung"
     QUEUE_LIMIT = "queue-limit"
     START_LIMIT = "start-limit"
     FIRST_STEP_LIMIT = "first-step-limit"
     TOTAL_LIMIT = "total-limit"
+
+
+OF_A_NODE = (Cause.DEVICE_BUSY, Cause.HARDWARE_FAULT)
 
 
 class Mark(Stored):
@@ -48,6 +52,7 @@ class HostEnd(Stored):
     node: str = ""
     exit_code: int | None = None
     started_at: float | None = None
+    ended_at: float | None = None
 
 
 class End(Mark):
@@ -109,7 +114,7 @@ def started_attempts(run: Run) -> Iterator[tuple[Attempt, Start]]:
 
 
 def nodes_at_fault(attempt: Attempt) -> tuple[str, ...]:
-    """Those on which an attempt before this one found a device busy."""
+    """Those on which an attempt before this one found a device busy or faulty."""
     ends = (Attempt(attempt.run, number).end() for number in range(attempt.number))
-    nodes = {end.hosts[host].node for end in ends if end and end.cause is Cause.DEVICE_BUSY for host in end.blamed}
+    nodes = {end.hosts[host].node for end in ends if end and end.cause in OF_A_NODE for host in end.blamed}
     return tuple(sorted(nodes - {""}))

@@ -52,10 +52,10 @@ class CommandWorkload(Section):
     """Any program, on every host."""
     command: ProcessText | tuple[ProcessText, ...]
     """A list of arguments, which arrive as they are; or text for `/bin/sh`. Start the last command of a text with
-    `exec`, so that signals reach it. Changing it starts a new baseline.
+    `exec`, so that signals reach it. A crash anywhere in a pipe is a crash.
     """
     parser: Annotated[Literal["json", "maxtext", "axlearn", "tqdm", "keras", "regex", "none"], AnyCase] = "none"
-    """How the log becomes step records. With `none`, only exit codes count. See docs/your-program.md#parsers."""
+    """How the log becomes steps. With `none`, the whole time is judged. See docs/your-program.md#parsers."""
     pattern: str | None = None
     """For parser `regex`: an expression with the named group `step`. It may also have `loss`, and one of `step_time_s`,
     `step_time_ms` and `steps_per_s`.

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, model_
 from components.core.text import near_match
 from components.spec.base import AnyCase, OneOrMany, SecretReference, Section
 from components.spec.command import OwnMetric
-from components.spec.metrics import METRICS, is_known, metric
+from components.spec.metrics import ELAPSED, FROM_STEP_TIME, METRICS, is_known, metric
 
 
 def _lower_case(limits: dict[str, float]) -> dict[str, float]:
@@ -21,6 +21,7 @@ def _number_or_map(value: object) -> object:
 
 
 _DEFAULT_TOLERANCE = 0.01
+_LEAST_FOR_ELAPSED = 0.05
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Fractions = Annotated[dict[str, Fraction], AfterValidator(_lower_case)]
 FixedLimits = Annotated[dict[str, float], AfterValidator(_lower_case)]
@@ -33,13 +34,15 @@ class Gate(Section):
     max: FixedLimits = Field(default_factory=dict)
     """The highest value that passes, for each metric named."""
     history: Annotated[tuple[ComparedMetric, ...], OneOrMany] | None = None
-    """The metrics to compare with earlier runs; `[]` for none. By default the step time, if the workload has steps:
-    its median, and its mean where the two disagree.
+    """The metrics to compare with earlier runs; `[]` for none. By default `step_time_s`. With any time or rate,
+    `elapsed_per_step_s` is judged too, or `program_time_s` where there is none.
     """
     unchanged: Fractions = Field(default_factory=dict)
     """For each metric named, the fraction by which it may leave its baseline, either way."""
     tolerance: Annotated[Fraction | Fractions, BeforeValidator(_number_or_map)] = _DEFAULT_TOLERANCE
-    """A change smaller than this fraction of the baseline is no regression. One number, or one for each metric."""
+    """A change smaller than this fraction of the baseline is no regression. One number, or one for each metric. That of
+    `elapsed_per_step_s` is at least 5%, unless it is set by name.
+    """
     strict: bool = False
     """Fails a suspect run at once, where the next run would otherwise settle it."""
     confirm: bool = False
@@ -52,7 +55,16 @@ class Gate(Section):
     """How many comparable runs must exist before a run is compared with them."""
 
     def tolerance_of(self, name: str) -> float:
-        return self.tolerance.get(name, _DEFAULT_TOLERANCE) if isinstance(self.tolerance, dict) else self.tolerance
+        if isinstance(self.tolerance, dict) and name in self.tolerance:
+            return self.tolerance[name]
+        if name == ELAPSED:  # It has the noise of every checkpoint and evaluation.
+            return max(_LEAST_FOR_ELAPSED, *map(self.tolerance_of, FROM_STEP_TIME))
+        return _DEFAULT_TOLERANCE if isinstance(self.tolerance, dict) else self.tolerance
+
+    @property
+    def judges_speed(self) -> bool:
+        """Whether the clock is judged, beside the metrics in `history`."""
+        return self.history is None or any(name in FROM_STEP_TIME or metric(name).unit == "s" for name in self.history)
 
     def check_metrics(self, own: Mapping[str, OwnMetric]) -> None:
         """`own` are the workload's metrics."""

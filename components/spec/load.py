@@ -19,7 +19,7 @@ from components.spec.credentials import is_private, without_credentials
 from components.spec.document import MAX_BYTES, NO_SPEC, is_null, parse_document
 from components.spec.env_file import parse_env_file
 from components.spec.explain import InvalidDocumentError, problems_in
-from components.spec.layers import combine, merge, parse_override
+from components.spec.layers import by_dotted_key, combine, merge, parse_override
 from components.spec.model import Spec
 
 SITE_FILE = "meshmark.yaml"
@@ -27,6 +27,7 @@ SPEC_SUFFIXES = (".yaml", ".yml", ".json")
 # Over all hosts, since each gets a copy.
 MAX_VARIABLES = 1_000_000
 _MOST_EXTENDED = 8
+_BEAR_ON_SPEED = ("env", "env_file", "workload", "image", "hardware", "target")
 _PRESETS = Path(__file__).parent / "presets"
 
 
@@ -109,10 +110,18 @@ def resolve_spec(
         data["name"] = _composed(chosen)
     if isinstance(data.get("env_file"), str) and isinstance(data.get("env", {}), dict):
         _read_env_file(data, changes)
+    _note_overrides(data, changes)
     additions = [label for label, layer in ((SITE_FILE, site_keys), ("its overrides", changes)) if layer]
     loaded = _validated(data, called or (f"{source}, with {' and '.join(additions)}," if additions else source))
     _check_variable_count(loaded)
     return without_credentials(loaded.model_copy(update={"results": absolute(loaded.results)}))
+
+
+def _note_overrides(data: dict[str, Any], changes: Sequence[dict[str, Any]]) -> None:
+    """So that the gate can tell a speed-up that only they gave."""
+    keys = {key for each in changes for key, _ in by_dotted_key(each) if key.partition(".")[0] in _BEAR_ON_SPEED}
+    if keys and isinstance(origin := data.setdefault("origin", {}), dict):
+        origin["overrides"] = sorted({*map(str, origin.get("overrides", ())), *keys})
 
 
 def _read_env_file(data: dict[str, Any], changes: Sequence[dict[str, Any]]) -> None:

@@ -14,6 +14,8 @@ METRICS = {
     "step_time_s": Metric("Step time", True, "s"),
     "step_time_mean_s": Metric("Mean step time", True, "s"),
     "step_time_p90_s": Metric("90th percentile of step time", True, "s"),
+    "elapsed_per_step_s": Metric("Elapsed time a step", True, "s"),
+    "program_time_s": Metric("Program time", True, "s"),
     "tokens_per_s": Metric("Tokens a second", False),
     "tflops_per_device": Metric("TFLOP/s a device", False),
     "mfu": Metric("MFU", False, "%"),
@@ -35,6 +37,13 @@ METRICS = {
     "all_gather_gb_per_s": Metric("All-gather", False, "GB/s"),
     "reduce_scatter_gb_per_s": Metric("Reduce-scatter", False, "GB/s"),
 }
+STEP_TIME, ELAPSED, PROGRAM_TIME = "step_time_s", "elapsed_per_step_s", "program_time_s"
+FROM_STEP_TIME = (
+    STEP_TIME,
+    "tokens_per_s",
+    "tflops_per_device",
+    "mfu",
+)  # The median, and its rates.
 # The columns of an export that are no metrics.
 OTHER_COLUMNS = (
     *("name", "time", "run_id", "outcome", "drill", "accepted", "comparison_key", "accelerator", "hosts", "devices"),
@@ -45,6 +54,11 @@ _SIZED_COLLECTIVE = re.compile(r"(all_reduce|all_gather|reduce_scatter)_(\d{1,12
 
 def is_known(name: str) -> bool:
     return name in METRICS or bool(_SIZED_COLLECTIVE.fullmatch(name))
+
+
+def least_change(name: str) -> float:
+    """In the metric's unit. A program's start and exit are known only to the second on some targets."""
+    return 1.0 if name == PROGRAM_TIME else 0.0
 
 
 def checked_own_name(name: str) -> str:

@@ -105,6 +105,8 @@ class Origin(Section):
     """The env file that was read. A later command, such as `resume`, takes its credentials from there again."""
     private: tuple[str, ...] = ()
     """The variables in `env` that only the stored spec may show."""
+    overrides: tuple[str, ...] = ()
+    """The keys that overrides gave, of those that can change a run's speed."""
 
 
 class Spec(Section):

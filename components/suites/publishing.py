@@ -1,6 +1,7 @@
 """Storing a suite's result, with its digest as a page and as one message."""
 
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, date, datetime
 
@@ -10,6 +11,7 @@ from components.contracts.suite import BenchmarkStatus, SuiteResult
 from components.core.errors import MeshmarkError
 from components.core.outcome import WORST_FIRST, Outcome
 from components.history.index import benchmark_names
+from components.history.left_open import latest_measured, left_open
 from components.history.status import status_after, with_earlier_trouble
 from components.reports.dashboard import store_dashboard
 from components.reports.digest import digest_sections, render_digest_html, render_digest_markdown, summarize
@@ -64,9 +66,19 @@ def state_of(suite: Suite) -> SuiteResult:
         started_at=started_at.isoformat(),
         ended_at=datetime.now(UTC).isoformat(),
         benchmarks=statuses,
-        notes=[f"The hosts of {run.id} may still run. `meshmark gc` stops them." for run in _unstopped(suite)],
+        notes=[f"The hosts of {run.id} may still run. `meshmark gc` stops them." for run in _unstopped(suite)]
+        + list(_dropped(suite, before, statuses)),
         report=suite.uri("report.html"),
     )
+
+
+def _dropped(suite: Suite, before: SuiteResult | None, statuses: list[BenchmarkStatus]) -> Iterator[str]:
+    """The regressions of benchmarks that the suite's last run had, and this one has not."""
+    kept, said = {each.name for each in statuses}, {sentence for each in statuses for sentence in each.left_open}
+    for name in (each.name for each in (before.benchmarks if before else ()) if each.name not in kept):
+        result = latest_measured(suite.blobs, name)
+        if result and (sentence := left_open(suite.blobs, result)) and sentence not in said:
+            yield f"{sentence} The suite no longer has it."
 
 
 def _status(run: Run, outcome: Outcome, reason: str) -> BenchmarkStatus:

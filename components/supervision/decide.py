@@ -64,7 +64,12 @@ def _reporters(facts: Facts) -> dict[int, HostProgress]:
 
 def _failed_after_training(ending: Ending, facts: Facts) -> bool:
     """Whether the program crashed or hung after its last step. A machine that is taken away is another matter."""
-    if ending.outcome is not Outcome.FAILED or not ending.blamed or not facts.expectations.reports_steps:
+    has_crashed = any(each.exit_code and each.failure is None for each in facts.status.hosts)
+    if (
+        ending.outcome is not Outcome.FAILED
+        or not (ending.blamed or has_crashed)
+        or not facts.expectations.reports_steps
+    ):
         return False
     if any(facts.status.hosts[host].failure is FailureReason.LOST for host in ending.blamed):
         return False

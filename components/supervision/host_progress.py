@@ -1,15 +1,25 @@
 """What one host's log says about it so far."""
 
 import math
+import re
 from collections import deque
 from dataclasses import dataclass, field
 
 from components.contracts.logs import LogLine
+from components.core.text import without_colours
 from components.measure.samples import Activity, Drawing, Environment, Loss, Report
 from trainer.records import Failed, Heartbeat, Joined, Phase, Preempted, Record, Started, Step, Summary
 
 _PHASES = list(Phase)
 _TAIL_LINES = 60
+_ERRORS = 8
+EXCEPTION = re.compile(r"(\[rank\d+\]: )?[\w.]*(Error|Exception)(: |$)")
+# How glog, TSL and C++ begin the message before an abort. A stack trace follows it.
+_FATAL = re.compile(r"^F\d{4} |: F \S+:\d+\] |what\(\): |Assertion .* failed")
+
+
+def starts_an_error(text: str) -> bool:
+    return bool(EXCEPTION.match(text) or _FATAL.search(text))
 
 
 @dataclass
@@ -18,6 +28,7 @@ class HostProgress:
 
     heard_at: float = 0.0
     joined_at: float = 0.0
+    wrote_at: float = 0.0  # As `heard_at`, but for a bar that is only drawn again.
     progress_at: float = 0.0
     stepped_at: float = 0.0
     beat: Heartbeat | None = None
@@ -30,6 +41,8 @@ class HostProgress:
     read_until: float = math.inf  # If the reading has fallen behind, the time up to which the log is known.
     tail: deque[LogLine] = field(default_factory=lambda: deque(maxlen=_TAIL_LINES))  # Lines that are not records.
     lines_since_step: int = 0  # How many of those came after its last step.
+    errors: deque[LogLine] = field(default_factory=lambda: deque(maxlen=_ERRORS))  # Of those that have left the tail.
+    counts: dict[str, int] = field(default_factory=dict)  # The last of each thing that its log counts.
 
     @property
     def position(self) -> tuple[int, int]:
@@ -55,12 +68,14 @@ class HostProgress:
             if isinstance(record, Environment):
                 return
         self.heard_at = line.time
+        if (record.advances or record.rest.strip()) if isinstance(record, Activity) else line.text:
+            self.wrote_at = line.time
         if record is None or isinstance(record, Loss):
             self._see_text(line)
         elif isinstance(record, Report):
             self._see_report(record, line)
         elif isinstance(record, Activity):
-            self.progress_at = line.time
+            self.progress_at = line.time if record.advances else self.progress_at
             self._see_text(LogLine(line.time, record.rest))
         elif isinstance(record, Heartbeat):
             self._see_heartbeat(record, line.time)
@@ -70,15 +85,19 @@ class HostProgress:
 
     def _see_text(self, line: LogLine) -> None:
         if line.text.strip():
+            if self.lines_since_step >= _TAIL_LINES and starts_an_error(without_colours(self.tail[0].text[:2000])):
+                self.errors.append(self.tail[0])
             self.tail.append(line)
             self.lines_since_step += 1
 
     def _see_report(self, report: Report, line: LogLine) -> None:
-        is_drawing = isinstance(report, Drawing)
+        is_drawing, last = isinstance(report, Drawing), self.counts.get(report.counter)
         self.counts_from_0 |= report.leads and report.step == 0 and not is_drawing
         # A first line with a step and no time may be about anything, such as the checkpoint that was restored.
-        is_step = report.leads and (self.step is not None or not math.isnan(report.seconds))
-        if is_step or is_drawing:
+        follows = last is not None and report.step > last
+        is_step = report.leads and (self.step is not None or not math.isnan(report.seconds) or follows)
+        self.counts[report.counter] = report.step
+        if (is_step or is_drawing) and report.step != last:
             self.progress_at = line.time
         if is_step:
             self._see_event(report, line.time)
@@ -86,6 +105,7 @@ class HostProgress:
             self._see_text(LogLine(line.time, report.rest))
         elif is_step:
             self.lines_since_step = 0
+            self.errors.clear()
         else:
             self._see_text(line)
 

@@ -3,18 +3,23 @@
 import re
 import signal
 from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from components.core.text import without_colours
 from components.runs.attempts import Cause
-from components.supervision.host_progress import HostProgress
+from components.supervision.host_progress import EXCEPTION, HostProgress, starts_an_error
 
+_COLLECTIVE = r"\b(collective|rendezvous|all.?reduce|all.?gather|reduce.?scatter|all.?to.?all|nccl|megascale)"
 # What JAX's coordination service, Gloo, NCCL and libtpu say when another host has gone.
 _PEER_GONE = re.compile(
     r"coordination.?service.*(error|fail|unavailable|abort)|(error|fail|unavailable|abort).*coordination.?service"
     r"|distributed service detected|another task died|heartbeat timeout"
     r"|barrier (has )?(failed|timed)"
     r"|gloo.*(fail|closed|reset|timed out|error)|nccl.*remote|remote process exited|slice_failure"
+    # A collective's time-out is that of a host that waited.
+    rf"|{_COLLECTIVE}.*(time.?out\b|timed out)"
+    rf"|(time.?out\b|timed out|deadline_exceeded).*{_COLLECTIVE}"
     r"|((Xla|Jax)RuntimeError|Dist\w+Error).*(connection (closed|reset) by peer|socket closed)",
     re.IGNORECASE,
 )
@@ -29,11 +34,14 @@ _DEVICE_BUSY = re.compile(
     r"|CUDA_ERROR_DEVICE_UNAVAILABLE|cudaErrorDevicesUnavailable|libtpu multi-process lockfile",
     re.IGNORECASE,
 )
+# What CUDA, NVIDIA's driver and libtpu say of a broken device or link.
+_HARDWARE_FAULT = re.compile(
+    r"uncorrectable|double.bit ecc|fallen off the bus|gpu is lost|\bXid\b.*\b(48|6[234]|7[49]|9[45]|119|120)\b"
+    r"|hardware (fault|failure|error)|\b(ici|nvlink).{,40}\b(down|error|failure)\b",
+    re.IGNORECASE,
+)
 # Errors that a lost peer may also cause, without saying so.
 _RUNTIME = re.compile(r"NCCL|(Xla|Jax)RuntimeError|UNAVAILABLE|DEADLINE_EXCEEDED")
-_EXCEPTION = re.compile(r"(\[rank\d+\]: )?[\w.]*(Error|Exception)(: |$)")
-# How glog, TSL and C++ begin the message before an abort. A stack trace follows it.
-_FATAL = re.compile(r"^F\d{4} |: F \S+:\d+\] |what\(\): |Assertion .* failed")
 _HARMLESS = re.compile(r"[IW]\d{4} |.{0,40}(: [IW] |\b(DEBUG|INFO|WARN|WARNING)\b)")
 # A process does not get these for losing a peer or for want of a device.
 _FAULTS = {128 + number for number in (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)}
@@ -50,22 +58,25 @@ class LastWords(NamedTuple):
 def read_last_words(seen: HostProgress, exit_code: int | None, ended_at: float) -> LastWords:
     if seen.error:
         return _judged([seen.error.message.strip()], seen)
-    since_step = list(seen.tail)[max(0, len(seen.tail) - seen.lines_since_step) :]
+    since_step = [*seen.errors, *list(seen.tail)[max(0, len(seen.tail) - seen.lines_since_step) :]]
     recent = (without_colours(line.text)[:_LONGEST_LINE] for line in since_step if line.time > ended_at - _RECENT_S)
-    lines = [line for line in recent if line.strip() and (_EXCEPTION.match(line) or not _HARMLESS.match(line))]
-    headlines = [index for index, line in enumerate(lines) if _EXCEPTION.match(line) or _FATAL.search(line)]
+    lines = [line for line in recent if line.strip() and (EXCEPTION.match(line) or not _HARMLESS.match(line))]
+    headlines = [index for index, line in enumerate(lines) if starts_an_error(line)]
     if not headlines:
         words = _judged(lines[-1:], seen) if lines and exit_code not in _FAULTS else LastWords(Cause.ERROR)
         return words._replace(may_be_an_echo=words.may_be_an_echo or any(map(_PEER_GONE.search, lines)))
     # A program that raises often complains about its peers as it exits, so its own error comes first.
     messages = [lines[start:end] for start, end in zip(headlines, [*headlines[1:], None], strict=True)]
     own = (each for each in reversed(messages) if not (_PEER_GONE.search(each[0]) or _CONNECTION_LOST.search(each[0])))
-    return _judged(next(own, messages[-1]), seen)
+    faults = (each for each in messages if _HARDWARE_FAULT.search(each[0]))  # Further errors follow from one.
+    return _judged(next(chain(faults, own), messages[-1]), seen)
 
 
 def _judged(message: Sequence[str], seen: HostProgress) -> LastWords:
     """`message` is a first line, and whatever followed it."""
     first = message[0].strip()
+    if _HARDWARE_FAULT.search(first):
+        return LastWords(Cause.HARDWARE_FAULT, first)
     if _PEER_GONE.search(first) or (len(message) == 1 and _CONNECTION_LOST.search(first)):
         return LastWords(None)
     if _CONNECTION_LOST.search(first):

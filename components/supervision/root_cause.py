@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from components.contracts.target import FailureReason, HostState, HostStatus
 from components.core.outcome import Outcome
 from components.core.text import name_hosts, printable
-from components.runs.attempts import Cause
+from components.runs.attempts import OF_A_NODE, Cause
 from components.supervision.facts import Ending, Facts, Wait
 from components.supervision.host_progress import HostProgress
 from components.supervision.last_words import read_last_words
@@ -16,6 +16,7 @@ _QUOTED_LINES = 10
 _IN_WORDS: dict[Cause | None, str] = {
     Cause.OUT_OF_MEMORY: "ran out of memory",
     Cause.DEVICE_BUSY: "found its device busy",
+    Cause.HARDWARE_FAULT: "had a hardware fault",
 }
 
 
@@ -60,8 +61,8 @@ def root_cause(facts: Facts) -> Ending | Wait | None:
         tied = [host for host, status in enumerate(hosts) if status.failure is FailureReason.MAYBE_LOST]
         reason = f"One of {name_hosts(tied)} was lost. They went in the same second, so nothing tells which."
         return Ending(Cause.LOST, Outcome.FAILED, reason, restart=True)
-    retried = first.cause in (Cause.PREEMPTED, Cause.LOST, Cause.DEVICE_BUSY)
-    outcome = Outcome.UNAVAILABLE if first.cause in (Cause.PREEMPTED, Cause.DEVICE_BUSY) else Outcome.FAILED
+    retried = first.cause in (Cause.PREEMPTED, Cause.LOST, *OF_A_NODE)
+    outcome = Outcome.UNAVAILABLE if first.cause in (Cause.PREEMPTED, *OF_A_NODE) else Outcome.FAILED
     where = f" ({hosts[first.host].where})" if hosts[first.host].where else ""
     evidence = "" if retried else last_lines(facts.progress.get(first.host))
     return Ending(first.cause, outcome, f"Host {first.host}{where} {first.what}.", [first.host], retried, evidence)
@@ -135,4 +136,4 @@ def _unexplained(failures: list[_Failure], facts: Facts) -> Ending:
     if suspects:
         reason += f" The suspects are those that did not complain: {name_hosts(suspects)}."
     evidence = last_lines(facts.progress.get(first.host))
-    return Ending(Cause.LOST, Outcome.FAILED, reason, suspects or [first.host], True, evidence)
+    return Ending(Cause.LOST, Outcome.FAILED, reason, suspects, True, evidence)

@@ -351,7 +351,13 @@ def _as_entry(ending: Ending, status: GangStatus, now: float, redactor: Redactor
         reason=redactor.text(ending.reason) + (f" Its last lines:\n{ending.evidence}" if ending.evidence else ""),
         blamed=list(ending.blamed),
         hosts=[
-            HostEnd(where=host.where, node=host.node, exit_code=host.exit_code, started_at=host.started_at)
+            HostEnd(
+                where=host.where,
+                node=host.node,
+                exit_code=host.exit_code,
+                started_at=host.started_at,
+                ended_at=host.ended_at if host.state is HostState.ENDED else None,
+            )
             for host in status.hosts
         ],
     )

@@ -102,7 +102,7 @@ def _stalled(facts: Facts) -> Ending | Wait:
     expected = facts.expectations
     # A program with no parser shows progress only by writing something.
     parsed = expected.writes_records or expected.reports_steps
-    progress_at = max((seen.progress_at if parsed else seen.heard_at for seen in facts.progress.values()), default=0.0)
+    progress_at = max((seen.progress_at if parsed else seen.wrote_at for seen in facts.progress.values()), default=0.0)
     patient = (
         _is_compiling(facts) or not progress_at or any(seen.may_have_only_loaded for seen in facts.progress.values())
     )

@@ -27,6 +27,7 @@ class Expectations:
     steps: int | None = None
     stop_at_step: int | None = None  # For a program that would go on: the step after which supervision ends it.
     warmup_steps: int = 0
+    profiled_steps: Sequence[int] = ()
     tokens_per_step: float | None = None  # Over all hosts.
     flops_per_step: float | None = None  # Over all hosts.
     flop_rule: str | None = None

@@ -174,6 +174,7 @@ def _expectations(training: Training | None) -> Expectations:
         reports_steps=True,
         steps=training.steps,
         warmup_steps=training.warmup_steps,
+        profiled_steps=training.profile_steps,
         tokens_per_step=training.tokens_per_step,
         flops_per_step=training.tokens_per_step * training.model.flops_per_token(training.sequence_length),
         flop_rule=FLOP_RULE,

@@ -1,5 +1,7 @@
 """Workload `command`: the user's own program."""
 
+import re
+from collections.abc import Sequence
 from typing import Any
 
 from components.contracts.readiness import Finding, Level
@@ -39,6 +41,15 @@ _MAXTEXT_ON_CPUS = (
 )
 # Unless it is in a bucket. A host that may not create it may well not need it.
 _MAKE_OUTPUT = 'case $MESHMARK_OUTPUT in /*) mkdir -p "$MESHMARK_OUTPUT" 2>/dev/null;; esac'
+# With pipefail, a crash before a `|` is the command's own. Where sh lacks it, as dash does, bash stands in. A writer
+# that SIGPIPE ended, as in `yes | train`, has not crashed, unless that stopped a script with `set -e`.
+_PIPEFAIL = r"""shell=$1 strict='set -o pipefail; trap "case \$?\$- in 141*e*) ;; 141*) exit 0;; esac" EXIT; '
+if ! "$shell" -c 'set -o pipefail' 2>/dev/null; then
+  shell=$(command -v bash) strict="set -o posix; shopt -s xpg_echo; $strict"
+  [ "$shell" ] || { echo 'Error: a | in workload.command would hide a crash. Install bash.' >&2; exit 126; }
+fi"""
+_SHELL_WITH_TEXT = re.compile(r"(\S*/)?(ba|da|a)?sh( -[a-z]+)* -[a-z]*c[a-z]*")
+_PIPE = re.compile(r"(?<!\|)\|(?!\|)")
 
 
 def _startup_script(platform: str, section: CommandWorkload, start: str) -> str:
@@ -72,15 +83,19 @@ class Command:
         env = {"PYTHONUNBUFFERED": "1", "MESHMARK_SLICES": str(machines.slices)}
         if machines.platform == "cpu":
             env |= {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(machines.devices_per_host)}
-        script = _startup_script(machines.platform, self._section, self._start(len(argv)))
+        script = _startup_script(machines.platform, self._section, self._start(argv))
         return Program(("/bin/sh", "-c", script, "meshmark", *argv), env)
 
-    def _start(self, count: int) -> str:
+    def _start(self, argv: Sequence[str]) -> str:
         """A word that held a credential comes from a secret variable, in place of the argument with its mark."""
         is_text, secret = isinstance(self._section.command, str), self._spec.withheld
-        names = [argument_variable("" if is_text and at == count - 1 else at) for at in range(count)]
-        words = [f'"${{{name if name in secret else at + 1}}}"' for at, name in enumerate(names)]
-        return " ".join(["exec", *(words if secret.keys() & names else ['"$@"'])])
+        names = [argument_variable("" if is_text and at == len(argv) - 1 else at) for at in range(len(argv))]
+        words = [f"${{{name if name in secret else at + 1}}}" for at, name in enumerate(names)]
+        text = next((at for at in range(2, min(len(argv), 6)) if _SHELL_WITH_TEXT.fullmatch(" ".join(argv[:at]))), 0)
+        if has_pipe := bool(text and _PIPE.search(argv[text])):
+            words[0], words[text] = "$shell", f"$strict{words[text]}"
+        listed = " ".join(f'"{word}"' for word in words) if has_pipe or secret.keys() & names else '"$@"'
+        return f"{_PIPEFAIL}\n" * has_pipe + f"exec {listed}"
 
     def describe(self) -> dict[str, Any]:
         return {"warnings": [warning]} if (warning := self._too_few_steps()) else {}

@@ -9,8 +9,7 @@ from pathlib import Path
 
 from components.core.errors import BadInputError
 from components.core.scratch import scratch_folder
-from components.measure.parse_log import ParsedLog, parse_log
-from components.measure.saved_log import SavedLog
+from components.measure.saved_log import ParsedLog, SavedLog, parse_log
 from components.measure.suggestion import suggest
 from components.spec.load import load_spec
 from components.spec.model import Spec

@@ -1,7 +1,9 @@
 """Finding a run in a store, and reading, comparing or accepting its result."""
 
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from components.blobs.base import Blobs, StoreError
 from components.blobs.store import open_blobs
@@ -42,6 +44,17 @@ def find_result(blobs: Blobs, text: str) -> Result:
             "and `meshmark gc` closes it if nothing runs it any more."
         )
     return result
+
+
+def step_rows(blobs: Blobs, text: str) -> tuple[Sequence[str], Iterator[dict[str, Any]]]:
+    """The keys, and at least one row."""
+    from components.measure.measure import step_table  # It loads NumPy.
+    from components.measure.table import ROW_KEYS
+
+    run = Run(blobs, find_result(blobs, text).run_id)
+    if not (table := step_table(run)).blocks:
+        raise BadInputError(f"Run {run.id} has no steps stored. workload.parser reads those of your own program.")
+    return ROW_KEYS, table.rows()
 
 
 def compare_runs(blobs: Blobs, a: str, b: str) -> Pair:

@@ -44,11 +44,11 @@ def extended(tmp_path_factory):
 def test_a_new_target_is_planned_validated_and_run(extended):
     spec = ("hello", *PROGRAM, "workload.command=unused", "target.kind=toy", f"target.folder={Path.cwd()}/gangs")
 
-    result = meshmark_json("run", *spec, "target.step_time_s=0.5", env=extended)
+    result = meshmark_json("run", *spec, "target.step_time_s=0.005", env=extended)
 
     assert (result["outcome"], result["metrics"]["step_time_s"], result["hosts"][0]["where"]) == (
         "passed",
-        0.5,
+        0.005,
         "a toy",
     )
     assert list(Path("gangs").iterdir()) == []

@@ -31,6 +31,7 @@ PANELS = {
     },
     "Read results": {
         "show": Command("results:show", "Show a run's stored result."),
+        "steps": Command("results:steps", "Print a run's step table as CSV: every step of every host."),
         "compare": Command("results:compare", "Show two runs' metrics side by side, and what changed between them."),
         "accept": Command("results:accept", "Accept a run's speed as the new normal: the baseline starts again there."),
         "history": Command("history:history", "List past runs, oldest first."),

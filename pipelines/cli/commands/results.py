@@ -1,5 +1,8 @@
 """Commands on the results of single runs: show, compare and accept."""
 
+import csv
+import json
+import sys
 from enum import StrEnum
 from typing import Annotated
 
@@ -11,7 +14,7 @@ from components.reports.junit import render_junit
 from components.reports.markdown import render_markdown
 from components.spec.metrics import format_metric
 from pipelines.api.experiments import experiment_markdown, experiment_named, experiment_result
-from pipelines.api.results import accept_run, compare_runs, find_result, open_results
+from pipelines.api.results import accept_run, compare_runs, find_result, open_results, step_rows
 from pipelines.api.suites import suite_named, suite_result
 from pipelines.cli import completion
 from pipelines.cli.experiment_summary import print_experiment
@@ -68,6 +71,18 @@ def show(
         print_summary(result.model_copy(update={"report": blobs.uri(f"runs/{result.run_id}/report.html")}))
     else:
         print(render_markdown(result) if form is Format.MARKDOWN else render_junit(result), end="")
+
+
+def steps(run: RunArgument, results: ResultsOption = None, as_json: JsonOption = False) -> None:
+    """`left_out` says why a step counts toward no time. docs/results.md describes the columns."""
+    keys, rows = step_rows(open_results(results, warn), run)
+    if as_json:  # Row by row, since there may be millions.
+        sys.stdout.writelines(f"{',' if place else '['}\n{json.dumps(row)}" for place, row in enumerate(rows))
+        print("\n]")
+        return
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(keys)
+    writer.writerows(row.values() for row in rows)
 
 
 def compare(

@@ -83,10 +83,10 @@ def test_the_mean_shows_what_the_median_hides_and_its_noise_delays_nothing(means
     assert AB("a", "b", criteria).run(scripted(a=a, b=b), 12).verdict == verdict
 
 
-def test_without_the_gated_metric_wall_time_is_compared():
-    ab = AB("a", "b", STEP_TIME).run(scripted(a=[{"wall_time_s": 10}] * 3, b=[{"wall_time_s": 20}] * 3), 12)
+def test_without_the_gated_metric_the_programs_time_is_compared():
+    ab = AB("a", "b", STEP_TIME).run(scripted(a=[{"program_time_s": 10}] * 3, b=[{"program_time_s": 20}] * 3), 12)
 
-    assert (ab.verdict, ab.leading) == ("slower", "wall_time_s")
+    assert (ab.verdict, ab.leading) == ("slower", "program_time_s")
 
 
 @pytest.mark.parametrize(

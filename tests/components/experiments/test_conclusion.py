@@ -5,7 +5,9 @@ import pytest
 from benchmarks._trials import STEP_TIME, in_a_line
 from components.contracts.result import AttemptResult, HardwareResult, Result
 from components.experiments.conclusion import Finished, conclude
+from components.experiments.planning import Budget, plan_ab
 from components.runs.experiment import Criterion, Plan
+from components.spec.load import load_spec
 from components.spec.model import Spec
 
 NOW = "2026-01-01T00:00:00Z"
@@ -57,3 +59,41 @@ def test_b_is_not_the_same_if_it_lacks_a_gated_metric(seconds, verdict):
     )
 
     assert (result.verdict, len(ran), any("mfu" in note for note in result.notes)) == (verdict, 6, True)
+
+
+def timed(step, elapsed, **more):
+    return ended(step_time_s=step, elapsed_per_step_s=elapsed, **more)
+
+
+@pytest.mark.parametrize("gate", ["null", "step_time_s"])
+@pytest.mark.parametrize(
+    ("a", "b", "verdict", "change"),
+    [
+        (timed(1, 1), timed(1, 1.8), "slower", 0.8),
+        (timed(1, 1), timed(1, 1.03), "same", 0),
+        (timed(1, 1), timed(1.03, 1.03), "slower", 0.03),
+        (timed(1, 1), timed(0.05, 1), "same", 0),
+        (timed(1, 1), timed(1.5, 1), "same", 0),
+        (timed(1, 1), timed(0.5, 1.5), "slower", 0.5),
+        (timed(1, 1, tokens_per_s=1000), timed(2, 2, tokens_per_s=2000), "faster", -0.5),
+        (timed(1, 1, tflops_per_device=4), timed(0.5, 0.5, tflops_per_device=2), "slower", 1),
+        (ended(program_time_s=0.5), ended(program_time_s=3), "slower", 5),
+        (ended(program_time_s=0.5), ended(program_time_s=1.2), "same", 1.4),
+        (ended(step_time_s=1, program_time_s=10), ended(step_time_s=1, program_time_s=30), "slower", 2),
+    ],
+)
+def test_an_ab_goes_by_the_clock_and_by_the_rate(gate, a, b, verdict, change):
+    spec = load_spec("workload: {kind: command, command: x}", [f"gate.history={gate}"])
+
+    result, _ = concluded({"a": a, "b": b}.get, criteria=plan_ab(spec, spec, Budget())[1].criteria)
+
+    assert (result.verdict, result.change) == (verdict, pytest.approx(change))
+
+
+def test_a_bisection_finds_a_slowdown_that_only_the_clock_shows():
+    spec = load_spec("workload: {kind: command, command: x}")
+    criteria = plan_ab(spec, spec, Budget())[1].criteria
+
+    result, _ = concluded(lambda commit: timed(1, 1 + (commit >= "3")), criteria=criteria, **BISECTION)
+
+    assert result.culprit == "3"

@@ -88,7 +88,7 @@ def make_series(hosts=4, steps=30, seconds=1.0, straggler=None):
     slowest = [seconds * (0.98 + 20 * (step == 0)) + max(row[step] for row in own) for step in range(steps)]
     return Series(
         steps=range(1, steps + 1),
-        warmup=[step == 0 for step in range(steps)],
+        left_out=[step == 0 for step in range(steps)],
         loss=[2 + 4 * math.exp(-4 * step / steps) + rng.gauss(0, 0.03) for step in range(steps)],
         seconds=slowest,
         host_seconds=[slowest] * hosts,

@@ -27,26 +27,33 @@ def _spec(_own_working_directory):
 
 
 def test_a_slower_run_regresses_and_one_slow_step_does_not():
-    first = Result(**meshmark_json("run", "timed.json", "env.TIME=1"))
+    first = Result(**meshmark_json("run", "timed.json", "env.TIME=0.01"))
     blobs = open_blobs(".meshmark")
-    for number, seconds in enumerate(noisy(9)):  # benchmarks/history.py runs all ten for real.
+    for number, seconds in enumerate(noisy(9, 0.01)):  # benchmarks/history.py runs all ten for real.
         copy = first.model_copy(update={"run_id": f"steady-{number}", "metrics": {"step_time_s": seconds}})
         Run(blobs, copy.run_id).create("result.json", copy)
         record(blobs, copy)
-    assert "in line with" in meshmark_json("run", "timed.json", "env.TIME=1", "env.LAST=2")["reason"]
-    slow = meshmark_json("run", "timed.json", "env.TIME=1.2", exit_code=3)
+    assert "in line with" in meshmark_json("run", "timed.json", "env.TIME=0.01", "env.LAST=0.02")["reason"]
+    slow = meshmark_json("run", "timed.json", "env.TIME=0.012", exit_code=3)
     assert slow["outcome"] == "regressed"
-    assert "env.TIME 1 → 1.2" in slow["reason"]
+    assert "env.TIME 0.01 → 0.012" in slow["reason"]
     assert "first bad run" in Path(slow["report"]).read_text()
     assert ElementTree.parse(Path(slow["report"]).with_name("junit.xml")).find(".//failure") is not None
 
 
 def test_a_failed_point_does_not_lose_the_others():
-    words = ["sweep", "timed.json", "hardware.hosts=1,2,3", "env.TIME=2.06,crash,3.03", "--zip", "limits.restarts=0"]
+    words = [
+        "sweep",
+        "timed.json",
+        "hardware.hosts=1,2,3",
+        "env.TIME=0.0206,crash,0.0303",
+        "--zip",
+        "limits.restarts=0",
+    ]
     words.append("env.HF_TOKEN=hunter2hunter2")
     dry = meshmark(*words, "--dry-run", "--engine", "kfp")
     commands = dry.stdout
-    assert dry.stderr.count("env.HF_TOKEN seems to hold a credential") == 1
+    assert "hunter2" not in commands
     assert commands.count("meshmark run timed.json") == commands.count(" --engine kfp\n") == 3
     assert not Path(".meshmark").exists()
     sweep = meshmark_json(*words, exit_code=1)

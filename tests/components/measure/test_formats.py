@@ -6,8 +6,11 @@ import shlex
 
 import pytest
 
+from components.contracts.logs import LogLine
 from components.core.errors import BadInputError
 from components.measure.measure import measure
+from components.measure.parsers import Parser
+from components.measure.suggestion import suggest
 from components.spec.load import load_spec
 from components.workloads.registry import open_workload
 from tests.stored_runs import open_run, store_attempt
@@ -91,16 +94,13 @@ def test_the_mean_and_the_90th_percentile_show_what_the_median_hides():
     ("between", "overrides"),
     [("Saving checkpoint", ()), ("eval loss 2.1", ()), ("sampling", ["workload.ignore=sampl"])],
 )
-def test_a_pause_that_the_log_tells_of_stays_out_of_the_mean(between, overrides):
+def test_no_word_in_the_log_leaves_a_step_out(between, overrides):
     log = [line for step in range(1, 31) for line in [{"step": step}, *[(4.0, between)] * (step % 4 == 0)]]
 
-    assert measured([log], *overrides).metrics["step_time_mean_s"] == pytest.approx(0.5)
+    metrics = measured([log], *overrides).metrics
 
-
-def test_a_word_that_comes_with_every_step_leaves_none_out():
-    log = [line for each in timed([1, 1, 1, 2, 2]) for line in (each, "no checkpoint is due")]
-
-    assert measured([log]).metrics["step_time_mean_s"] == 1.5
+    assert metrics["step_time_s"] == 0.5
+    assert [metrics["step_time_mean_s"], metrics["elapsed_per_step_s"]] == pytest.approx([0.5 + 7 * 4 / 29] * 2)
 
 
 @pytest.mark.parametrize(
@@ -219,3 +219,26 @@ def test_plan_says_how_many_steps_axlearn_needs():
 
     assert "at least 400 steps" in warnings(300)["warnings"][0]
     assert warnings(400) == {}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "step:{0}/900 loss:2.1 train_time:{1}ms step_avg:500ms",
+        "step {0} elapsed {2} s, iter_time_s=0.5",
+        "iteration {0}/ 900 | data (ms): 3 | elapsed time per iteration (ms): 500.0 | lr: 1e-4",
+        "step={0} eta=90s tokens/s: 4096 time (s): 0.5",
+        "step {0} tokens_per_sec=4096 dt_ms=500",
+        '{{"step": {0}, "time_ms": 500}}',
+    ],
+)
+def test_a_time_is_found_by_the_unit_in_its_label_and_is_never_a_running_total(line):
+    lines = [LogLine(0, line.format(step, 500 * step, step / 2)) for step in range(50, 550, 50)]
+
+    found = suggest(lines)
+
+    assert Parser(found.parser, found.pattern)(lines[-1]).seconds == 0.5
+
+
+def test_a_running_total_alone_is_no_step_time():
+    assert "step_time" not in suggest(LogLine(0, f"step {n} time: {43 * n}ms") for n in range(1, 9)).pattern

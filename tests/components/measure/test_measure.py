@@ -44,8 +44,8 @@ def measured(logs, *overrides):
     return measure(run)[0]
 
 
-def printed(steps, seconds=0.5):
-    return [(102.0 + index, json.dumps({"step": step, "step_time_s": seconds})) for index, step in enumerate(steps)]
+def printed(steps, seconds=0.25):
+    return [(102.0 + step / 4, json.dumps({"step": step, "step_time_s": seconds})) for step in steps]
 
 
 def measured_command(logs, *overrides):
@@ -79,7 +79,7 @@ def test_the_parts_of_time_add_up_and_a_repeated_step_counts_once():
     store_attempt(run, 0, [first] * 2, start=100, end=118, cause=Cause.LOST, outcome=None)
     store_attempt(run, 1, [log(120, range(5, 11))] * 2, start=118, end=132)
 
-    result, series = measure(run)
+    result, table = measure(run)
 
     assert result.restarts == 1
     assert result.time.to_json() == {
@@ -90,11 +90,19 @@ def test_the_parts_of_time_add_up_and_a_repeated_step_counts_once():
         "checkpointing": 0.5,
         "lost_steps": 3,
         "restart": 3.5,
+        "stalls": 0,
         "other": 1,
     }
     assert sum(result.time.spent().values()) == result.metrics["wall_time_s"] == 32
     assert result.metrics["goodput"] == 10 / 32
-    assert [step for step, cold in zip(series.steps, series.warmup, strict=True) if cold] == [1, 2, 5, 6]
+    assert [
+        (row["attempt"], row["step"], row["left_out"]) for row in table.rows() if row["left_out"] and not row["host"]
+    ] == [
+        *((0, step, "warm-up") for step in (1, 2)),
+        *((0, step, "repeated") for step in (5, 6, 7)),
+        *((1, step, "warm-up") for step in (5, 6)),
+    ]
+    assert result.metrics["elapsed_per_step_s"] == 1
 
 
 def test_a_readmission_within_an_attempt_is_waiting_and_spends_no_restart():
@@ -224,7 +232,7 @@ def test_a_command_may_report_from_host_0_alone_if_the_spec_says_so(tmp_path):
     assert "workload.reporting=host-0" in measured_command(logs, *more).reason
     result = measured_command(logs, *more, "workload.reporting=host-0", f"results={tmp_path}/other")
 
-    assert (result.outcome, result.metrics["tokens_per_s"]) == (Outcome.PASSED, 2000)
+    assert (result.outcome, result.metrics["tokens_per_s"]) == (Outcome.PASSED, 4000)
     assert "mfu" not in result.metrics
 
 
@@ -275,12 +283,11 @@ def test_goodput_comes_from_a_host_whose_log_is_whole_or_is_left_out(tmp_path):
     assert "goodput" not in measured([whole[:-4], whole[-3:]], f"results={tmp_path}/other").metrics
 
 
-@pytest.mark.parametrize(("seconds", "noted"), [(1.0, False), (1000.0, True)])
-def test_steps_that_add_up_to_more_than_the_run_pass_with_a_note(seconds, noted):
-    result = measured_command([printed(range(1, 21), seconds)] * 2)
+@pytest.mark.parametrize(("seconds", "outcome"), [(0.25, "passed"), (2.0, "invalid"), (250.0, "invalid")])
+def test_steps_that_add_up_to_more_than_the_run_are_invalid(seconds, outcome):
+    result = measured_command([printed(range(1, 101), seconds)] * 2)
 
-    assert result.outcome is Outcome.PASSED
-    assert ["milliseconds" in note for note in result.notes] == [True] * noted
+    assert (result.outcome, "milliseconds" in result.reason) == (outcome, outcome == "invalid")
 
 
 @pytest.mark.parametrize("steps", ["null", "8"])

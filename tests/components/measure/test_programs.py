@@ -1,5 +1,6 @@
 """The ways in which people's own programs print their steps."""
 
+import itertools
 import json
 import math
 
@@ -117,8 +118,8 @@ def test_a_life_with_one_report_has_the_interval_of_the_others():
     assert (result.time.lost_steps, "first_step_s" in result.metrics) == (100, False)
 
 
-def test_the_total_of_an_interval_given_as_a_step_time_is_noted():
-    assert "total of several steps" in measured(printed(EVERY_100, step_time_s=100)).notes[0]
+def test_the_total_of_an_interval_given_as_a_step_time_is_invalid():
+    assert "total of several steps" in measured(printed(EVERY_100, step_time_s=100)).reason
 
 
 def test_lines_that_sat_in_a_buffer_give_no_goodput():
@@ -126,6 +127,65 @@ def test_lines_that_sat_in_a_buffer_give_no_goodput():
 
     assert (result.outcome, result.metrics.keys()) == (
         Outcome.PASSED,
-        {"step_time_s", "step_time_mean_s", "step_time_p90_s", "wall_time_s"},
+        {"step_time_s", "step_time_mean_s", "step_time_p90_s", "wall_time_s", "program_time_s"},
     )
     assert "bursts" in result.notes[0]
+
+
+def claiming(claimed, paces):
+    ends = itertools.accumulate(paces)
+    return [
+        (101 + end, json.dumps({"step": step, "step_time_s": claimed or paces[step - 1]}))
+        for step, end in enumerate(ends, 1)
+    ]
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        claiming(0.002, [0.1] * 21),
+        claiming(0.001, [0.1, *([0.001] * 9 + [0.991]) * 2]),
+        claiming(None, [0.1, *([0.001] * 9 + [0.991]) * 2]),
+    ],
+    ids=["waits outside it", "waits for every tenth step outside it", "waits for every tenth step"],
+)
+def test_a_timer_that_sees_only_the_dispatch_gives_way_to_the_clock(log):
+    run = open_run("hello", "workload={kind: command, command: x, parser: json, tokens_per_step: 4096}")
+    store_attempt(run, 0, [log] * 2, start=100, end=104)
+
+    result = measure(run)[0]
+
+    assert [result.metrics[name] for name in ("step_time_s", "tokens_per_s")] == pytest.approx([0.1, 40960])
+    assert (result.environment.step_timing, "timer misses most" in result.notes[0]) == ("arrival", True)
+
+
+@pytest.mark.parametrize(("slow", "part"), [(0, "compilation"), (10, "stalls")])
+def test_compilation_and_a_stall_lower_goodput(slow, part):
+    result = measured(claiming(None, [1 + 22 * (step == slow) for step in range(20)]))
+
+    assert (result.time.productive, getattr(result.time, part)) == (20, 22)
+    assert result.metrics["goodput"] == 20 / 44
+
+
+@pytest.mark.parametrize(
+    ("other", "ended_at", "outcome"),
+    [(6, 107.5, "invalid"), (19, 120.5, "passed"), (0, 101.5, "invalid"), (0, 121.5, "passed")],
+)
+def test_a_host_that_stops_well_short_of_its_peers_is_invalid(other, ended_at, outcome):
+    run = open_run("hello", "workload={kind: command, command: x, parser: json}")
+    store_attempt(
+        run, 0, [printed(range(1, 21)), printed(range(1, other + 1))], start=100, end=160, ended_at=[121.5, ended_at]
+    )
+
+    result = measure(run)[0]
+
+    assert (result.outcome, result.reason.startswith("Host 1 exited 0")) == (outcome, outcome == "invalid")
+
+
+def test_an_attempt_ends_with_its_last_host_and_not_when_a_step_notices():
+    run = open_run("hello", "workload={kind: command, command: x, parser: json}", "hardware.price_per_host_hour=1800")
+    store_attempt(run, 0, [printed(range(1, 6), start=101.5)] * 2, start=100, end=140, ended_at=[106, 106])
+
+    metrics = measure(run)[0].metrics
+
+    assert [metrics[name] for name in ("wall_time_s", "program_time_s", "cost")] == [6.5, 5.5, 5.5]

@@ -72,9 +72,9 @@ def test_the_training_bar_gives_the_step_time(train, monkeypatch):
     result = measure(run)[0]
 
     assert (result.outcome, result.hosts[0].last_step) == ("passed", 80)
-    assert [result.metrics[name] for name in ("step_time_s", "step_time_mean_s")] == pytest.approx(
-        [0.03] * 2, rel=0.001
-    )
+    assert result.metrics["step_time_s"] == pytest.approx(0.03, rel=0.001)
+    evaluating = 4 / 76 * (train is with_a_nameless_evaluation)
+    assert result.metrics["elapsed_per_step_s"] == pytest.approx(0.03 + evaluating, rel=0.001)
 
 
 def test_the_lines_that_levanter_logs_in_place_of_a_bar_are_timed():

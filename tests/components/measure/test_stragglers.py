@@ -13,7 +13,7 @@ def series(hosts, delay, steps=40):
     noise = random.Random(0)
     own = [[noise.uniform(0, 0.005) + delay(host, step) for step in range(steps)] for host in range(hosts)]
     seconds = [1 + max(column) for column in zip(*own, strict=True)]
-    return Series(steps=range(steps), warmup=[step < 2 for step in range(steps)], seconds=seconds, own_seconds=own)
+    return Series(steps=range(steps), left_out=[step < 2 for step in range(steps)], seconds=seconds, own_seconds=own)
 
 
 @pytest.mark.parametrize(

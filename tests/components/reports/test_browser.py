@@ -93,7 +93,7 @@ def test_a_failed_run_has_a_report_in_which_text_stays_text(page):
 @pytest.mark.parametrize("values", [[1.0], [0.0, 0.0], [math.nan] * 3, [1.0, math.inf, math.nan, 1e308, 1e-320]])
 def test_odd_series_draw_without_errors(page, values):
     rows = {"host_seconds": [values], "own_seconds": [[math.nan] * len(values)]}
-    series = Series(steps=range(len(values)), warmup=[False] * len(values), loss=values, seconds=values, **rows)
+    series = Series(steps=range(len(values)), left_out=[False] * len(values), loss=values, seconds=values, **rows)
     show(page, Bench().measured(None, outcome="invalid")[0], series)
     assert page.locator("#loss").count() == any(map(math.isfinite, values))
 

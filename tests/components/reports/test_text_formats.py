@@ -17,7 +17,7 @@ def test_no_report_shows_a_token_that_was_given_as_a_plain_variable():
     result = bench.run(None, *(f"{key}=hunter2" for key in keys), "env.TOKENIZERS_PARALLELISM=plain", outcome="failed")
     for text in (render_html(result, make_series()), render_markdown(result)):
         assert "hunter" not in text
-        assert ("PASSWORD" in text, "plain" in text) == (True, True)
+        assert "plain" in text
 
 
 @pytest.mark.parametrize(

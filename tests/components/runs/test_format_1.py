@@ -36,4 +36,6 @@ def test_its_ledger_and_records_give_the_same_figures_again(store):
     result, _ = measure(Run.at(str(store / "runs/sample")))
 
     assert (result.outcome, result.restarts) == ("passed", 1)
-    assert {name: result.metrics[name] for name in STORED["metrics"]} == pytest.approx(STORED["metrics"])
+    same = {name: value for name, value in STORED["metrics"].items() if name != "goodput"}
+    assert {name: result.metrics[name] for name in same} == pytest.approx(same)
+    assert result.metrics["goodput"] < STORED["metrics"]["goodput"]  # That release counted slow first steps in full.

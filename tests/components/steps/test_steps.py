@@ -153,7 +153,8 @@ def test_clean_up_trusts_the_store_and_stops_a_late_launch():
     assert not Path("started").exists()
 
 
-def test_a_refusal_that_quotes_a_credential_reaches_neither_the_log_nor_the_result(capsys):
+def test_a_refusal_that_quotes_a_credential_reaches_neither_the_log_nor_the_result(capsys, monkeypatch):
+    monkeypatch.setenv("MESHMARK_OWNER_PID", "1")  # As under `meshmark run`.
     parameters = ("hello", "env.HF_TOKEN=hunter2hunter2", "", "", "engine-1")
     run = plan(*parameters)
 

@@ -131,3 +131,14 @@ def test_a_new_baseline_is_announced_with_what_changed(nights, webhook):
     assert sections["Newly slower"][0].endswith("Changed: env.FLAG old → (unset).")
     (line,) = sections["With a new baseline"]
     assert ("three" in line, "Changed: workload.sequence_length 64 →" in line) == (True, True)
+
+
+def test_a_regression_of_a_benchmark_that_left_the_suite_is_said_to_be_left_open(nights, webhook):
+    nights.night(B, one=1.5)
+    smaller = Nights("two")
+    smaller.count, smaller.bench = nights.count, nights.bench
+
+    result = smaller.night(B)
+
+    assert [note.partition(",")[0] for note in result.notes] == ["Left open: one had regressed"]
+    assert "Left open: one" in webhook.messages[-1]["text"]

@@ -19,6 +19,8 @@ EXPECTED = Expectations(writes_records=False, reports_steps=True, steps=3)
 RESET = "ConnectionResetError: [Errno 104] Connection reset by peer"
 GLOO = "jax.errors.JaxRuntimeError: UNKNOWN: Gloo all-reduce failed: Connection closed by peer [10.0.0.2]:4242"
 BUSY = "RuntimeError: Unable to initialize backend 'tpu': ABORTED: The TPU is already in use by process with pid 7"
+ECC = "XlaRuntimeError: INTERNAL: CUDA_ERROR_ECC_UNCORRECTABLE: uncorrectable ECC error encountered"
+WAITED = "XlaRuntimeError: DEADLINE_EXCEEDED: NCCL operation timed out after 600 s"
 ABORT = "2026-01-01 10:00:00.1: F external/xla/client.h:80] Terminating: the JAX distributed service detected errors"
 
 
@@ -61,6 +63,14 @@ def after(*lines, parser="json", at=49):
         ([ABORT, "*** Check failure stack trace: ***", "  @ 0x7f", "Aborted"], 134, None),
         ([RESET], 1, None),
         (["MemoryError", "cleaning up"], 1, Cause.OUT_OF_MEMORY),
+        (["XlaRuntimeError: RESOURCE_EXHAUSTED: Ran out of memory", *["  1. Size: 1G"] * 5000], 1, Cause.OUT_OF_MEMORY),
+        (["MemoryError", *["a line"] * 100, *steps(1), "no such class"], 1, Cause.ERROR),
+        ([*steps(1), ECC, "XlaRuntimeError: INTERNAL: failed to launch"], 1, Cause.HARDWARE_FAULT),
+        (["RuntimeError: CUDA error: uncorrectable NVLink error detected"], 1, Cause.HARDWARE_FAULT),
+        (["XlaRuntimeError: INTERNAL: CUDA_ERROR_ILLEGAL_ADDRESS"], 1, Cause.ERROR),
+        (["F0101 10:00:00.1 rendezvous.cc:77] Termination timeout for `all reduce RendezvousKey` exceeded"], 134, None),
+        ([WAITED], 1, None),
+        (["KeyError: 'nccl_timeout_s'"], 1, Cause.ERROR),
     ],
 )
 def test_only_the_last_words_count(lines, exit_code, cause):
@@ -109,3 +119,37 @@ def test_a_bar_is_progress_under_any_parser():
     seen.see(line, Parser("json")(line))
 
     assert decide(facts(50, [RUNNING], [seen], expectations=EXPECTED)) == Wait()
+
+
+@pytest.mark.parametrize("parser", ["json", "tqdm", "none"])
+@pytest.mark.parametrize(("counts", "is_hung"), [((4, 4, 4), True), ((4, 5, 6), False)])
+def test_a_bar_that_is_redrawn_without_advancing_is_no_progress(parser, counts, is_hung):
+    seen, parse = HostProgress(), Parser(parser)
+    drawings = [(19, 0), (19, 3), (20, 4), (20, 4), (21, 4), *zip((45, 46, 47), counts, strict=True)]
+    for at, count in drawings:
+        for text in (
+            "",
+            f"train: 40%|#### | {count}/10 [00:{at}<00:08, 1.20s/it, loss=2.{at}]",
+            *steps(1) * (at == 19),
+        ):
+            seen.see(line := LogLine(at, text), parse(line))
+    expected = replace(EXPECTED, reports_steps=parser != "none", steps=None)
+
+    decision = decide(facts(50, [RUNNING], [seen], expectations=expected))
+
+    assert (getattr(decision, "cause", None) is Cause.HUNG) == is_hung
+
+
+@pytest.mark.parametrize(
+    ("hosts", "words", "cause", "blamed"),
+    [
+        ([ended(1), ended(1)], [WAITED, ECC], Cause.HARDWARE_FAULT, [1]),
+        ([ended(1), RUNNING], [WAITED, ""], Cause.LOST, [1]),
+        ([ended(1), ended(1)], [WAITED, WAITED], Cause.LOST, []),
+        ([ended(None, failure=FailureReason.MAYBE_LOST)] * 2, ["", ""], Cause.LOST, []),
+    ],
+)
+def test_the_gang_restarts_and_no_host_is_blamed_for_waiting(hosts, words, cause, blamed):
+    ending = decide(facts(60, hosts, [after(*steps(1), each) for each in words], expectations=EXPECTED))
+
+    assert (ending.cause, list(ending.blamed), ending.restart) == (cause, blamed, True)

@@ -86,8 +86,8 @@ def test_a_preset_is_planned_with_no_site_file(preset, hosts):
 
 
 def test_a_program_that_would_train_on_passes_once_it_has_reached_its_steps():
-    line = "trainer process 0 step $n] Average step time: 2.5 seconds"
+    line = "trainer process 0 step $n] Average step time: 0.001 seconds"
     script = f'workload.command=n=0; while :; do n=$((n + 100)); echo "{line}"; sleep 0.1; done'
     keys = ("workload.parser=axlearn", "workload.steps=500", "workload.stop_at_steps=true", "hardware.hosts=2")
     result = meshmark_json("run", "{workload: {kind: command}}", script, *keys)
-    assert (result["outcome"], result["metrics"]["step_time_s"]) == ("passed", 2.5)
+    assert (result["outcome"], result["metrics"]["step_time_s"]) == ("passed", 0.001)

@@ -57,7 +57,10 @@ def test_a_stored_runs_log_can_be_piped_in():
 
     done = subprocess.run([MESHMARK, "parse", "-", *BARE], input=printed, capture_output=True, text=True, check=True)
 
-    assert ("step_time_s       3 s" in done.stdout, "Only the lines of [host 0]" in done.stdout) == (True, True)
+    assert ("step_time_s 3 s" in " ".join(done.stdout.split()), "Only the lines of [host 0]" in done.stdout) == (
+        True,
+        True,
+    )
 
 
 def test_a_spec_that_reads_nothing_exits_5_with_the_setting_that_would():

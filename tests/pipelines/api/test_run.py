@@ -60,14 +60,12 @@ def test_text_arrives_as_written_and_secrets_are_never_stored():
     assert Path("got").read_text() == f"{AWKWARD}|{AWKWARD}"
     assert meshmark("logs", result["run_id"], "--results", "python3 é").stdout == "[host 0] token [secret] [secret]\n"
     stored = {path: path.read_bytes() for path in Path("python3 é").rglob("*") if path.is_file()}
-    assert not [path for path, data in stored.items() if b"hunter2" in data]
-    assert [path.name for path, data in stored.items() if b"hf_0123456789" in data] == ["spec.json"]
-    assert "secrets.HF_TOKEN=" in result["notes"][0]
+    assert not [path for path, data in stored.items() if b"hunter2" in data or b"hf_0123456789" in data]
 
 
 def test_a_terminal_shows_ticks_and_progress_and_a_fixed_limit_sets_the_exit_code():
-    script = 'for n in 1 2 3 4 5; do echo "{\\"step\\": $n, \\"step_time_s\\": 2, \\"loss\\": 1.5}"; done; sleep 1'
-    words = [*command(script), "workload.parser=json", "workload.tokens_per_step=3000", "gate.max.step_time_s=1"]
+    script = 'for n in 1 2 3 4 5; do echo "{\\"step\\": $n, \\"step_time_s\\": 0.2, \\"loss\\": 1.5}"; done; sleep 1'
+    words = [*command(script), "workload.parser=json", "workload.tokens_per_step=300", "gate.max.step_time_s=0.1"]
     screen, terminal = pty.openpty()
     with subprocess.Popen(
         [MESHMARK, "run", *words],

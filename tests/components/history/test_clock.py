@@ -1,17 +1,20 @@
-"""The gate on the mean step time, and on the metrics of a user's own program."""
+"""The gate on the elapsed time, and on the metrics of a user's own program."""
 
 import csv
 import io
 import json
+from itertools import accumulate
 
 import pytest
 
 from components.core.errors import BadInputError
+from components.history.analyze import Layout, judge_rows
 from components.history.changes import changes_between
 from components.measure.measure import measure
 from components.reports.dashboard import render_dashboard
 from components.reports.export import COLUMNS, export_row, write_csv
 from components.reports.junit import render_junit
+from components.spec.gate import Gate
 from components.spec.load import load_spec
 from tests.components.history.runs import SPEC, Bench, noisy, outcomes
 from tests.stored_runs import open_run, store_attempt
@@ -24,56 +27,93 @@ def bench():
     return Bench()
 
 
-def judged(bench, steps, count=1, *overrides):
-    """Runs whose steps take these times, measured from their logs."""
+def judged(bench, steps, count=1, *overrides, untimed=0.0):
+    """Runs whose steps take these times, and that much more outside the program's timer."""
     results = []
     for scale in noisy(count, noise=0.002):
         run = open_run("workload: {kind: command, command: x, parser: json}", run_id=f"log{bench.count}")
-        log = [(100 + 9 * n, json.dumps({"step": n, "step_time_s": scale * each})) for n, each in enumerate(steps, 1)]
+        ends = accumulate(scale * each + untimed for each in steps)
+        log = [
+            (101 + end, json.dumps({"step": n, "step_time_s": scale * steps[n - 1]})) for n, end in enumerate(ends, 1)
+        ]
         store_attempt(run, 0, [log] * 2, start=100, end=900)
         found = measure(run)[0]
         results.append(bench.run(found.metrics["step_time_s"], *overrides, metrics=found.metrics, hosts=found.hosts))
     return results
 
 
-def test_a_slowdown_that_the_median_hides_is_caught_by_the_second_run_and_clears(bench):
-    calm = judged(bench, [1] * 40, 6)
+@pytest.mark.parametrize("gate", ["null", "step_time_s", "step_time_mean_s"])
+def test_time_outside_the_programs_timer_is_caught_whatever_time_the_gate_lists(bench, gate):
+    judged(bench, [1] * 40, 6, f"gate.history={gate}")
 
-    result = judged(bench, [1.4, 1.4, 1, 1, 1] * 8, 2)[-1]
+    result = judged(bench, [1] * 40, 1, f"gate.history={gate}", untimed=0.8)[0]
 
-    assert (list(calm[-1].comparison.metrics), result.outcome) == (["step_time_s"], "regressed")
-    assert result.comparison.metrics["step_time_mean_s"].change == pytest.approx(0.16, abs=0.015)
-    assert result.reason.startswith("Mean step time is")
+    assert (result.outcome, result.reason.split(" is ")[0]) == ("regressed", "Elapsed time a step")
+    assert result.comparison.metrics["elapsed_per_step_s"].change == pytest.approx(0.8, abs=0.015)
     assert outcomes(judged(bench, [1] * 40, 2)) == {"passed"}
 
 
 @pytest.mark.parametrize(
     ("before", "after", "outcome"),
     [
-        ([1] * 40, ([1] * 9 + [8]) * 4, "passed"),
-        (([1] * 9 + [3]) * 4, ([1] * 9 + [8]) * 4, "passed"),
-        ([1] * 40, [0.2, 1.8] * 20, "passed"),
-        ([1] * 40, [1.5, 1.5, 0.001] * 13 + [1.5], "passed"),
-        (([1] * 9 + [8]) * 4, ([1.1] * 9 + [8]) * 4, "regressed"),
+        ([1] * 41, [1.4, 1.4, 1, 1, 1] * 8, "regressed"),
+        ([1] * 41, ([1] * 9 + [8]) * 4, "regressed"),
+        (([1] * 9 + [3]) * 4, ([1] * 9 + [8]) * 4, "regressed"),
+        (([1] * 9 + [3]) * 4, ([1] * 9 + [3.3]) * 4, "passed"),
+        ([1] * 41, [1, *[0.2, 1.8] * 20], "passed"),
+        ([1] * 41, [1, *[1.5, 1.5, 0.001] * 13], "passed"),
+        (([1] * 9 + [8]) * 4, ([1.04] * 9 + [8]) * 4, "regressed"),
     ],
     ids=[
+        "a minority of steps",
         "new checkpoints",
         "slower checkpoints",
+        "within 5%",
         "alternating",
         "two long and one short",
         "slower between checkpoints",
     ],
 )
-def test_checkpoints_and_steps_that_cancel_out_raise_no_alarm_and_hide_none(bench, before, after, outcome):
+def test_the_clock_catches_what_the_median_hides_and_overrules_what_it_invents(bench, before, after, outcome):
     judged(bench, before, 8)
 
     assert judged(bench, after, 3)[-1].outcome == outcome
 
 
-def test_a_gate_that_names_the_median_ignores_the_mean(bench):
-    judged(bench, [1] * 40, 6)
+def test_the_clocks_own_baseline_never_absorbs_a_small_regression_of_the_median(bench):
+    judged(bench, [1] * 10, 6)
 
-    assert outcomes(judged(bench, [1.4, 1.4, 1, 1, 1] * 8, 2, "gate.history=step_time_s")) == {"passed"}
+    assert outcomes(judged(bench, [1.03] * 10, 25)[2:]) == {"regressed"}
+
+
+def test_a_regression_from_before_the_clock_was_measured_stands(bench):
+    bench.runs([1] * 6 + [1.2] * 2)
+
+    assert outcomes(bench.runs([1.2] * 8, metrics={"elapsed_per_step_s": 1.2})) == {"regressed"}
+
+
+@pytest.mark.parametrize(
+    ("gate", "outcome"),
+    [("tolerance.elapsed_per_step_s=0.01", "regressed"), ("tolerance=0.01", "passed"), ("history=[]", "passed")],
+)
+def test_the_clocks_tolerance_is_set_only_by_name(bench, gate, outcome):
+    judged(bench, [1] * 10, 8, f"gate.{gate}")
+
+    assert judged(bench, [1] * 10, 3, f"gate.{gate}", untimed=0.03)[-1].outcome == outcome
+
+
+@pytest.mark.parametrize(("seconds", "outcome"), [(1.4, "passed"), (3.0, "regressed")])
+def test_a_program_without_steps_is_judged_by_its_time_to_within_a_second(bench, seconds, outcome):
+    bench.runs([None] * 6, *OWN[:2], metrics={"program_time_s": 0.5})
+
+    assert bench.run(None, *OWN[:2], metrics={"program_time_s": seconds}).outcome == outcome
+
+
+def test_a_replayed_export_agrees_with_the_gate(bench):
+    results, file = [*judged(bench, [1] * 10, 6), *judged(bench, [1] * 10, 2, untimed=0.5)], io.StringIO()
+    write_csv((export_row(each, ()) for each in results), file)
+
+    assert [row.regressed for row in judge_rows(file.getvalue(), "a.csv", Layout(), Gate())] == [False] * 6 + [True] * 2
 
 
 @pytest.mark.parametrize(
@@ -116,7 +156,7 @@ def test_own_metrics_are_exported_after_the_fixed_columns(bench):
 
     header, *rows = csv.reader(file.getvalue().splitlines())
     assert (header, [row[-1] for row in rows]) == ([*COLUMNS, "accuracy"], ["", "0.7"])
-    assert header[-6:-1] == ["reason", "report", "step_time_mean_s", "step_time_p90_s", "processor"]
+    assert header[-8:-3] == ["reason", "report", "step_time_mean_s", "step_time_p90_s", "processor"]
 
 
 def test_a_changed_machine_is_listed_but_not_one_that_was_never_recorded(bench):
