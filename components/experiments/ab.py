@@ -64,8 +64,9 @@ class AB:
     @property
     def work_ratio(self) -> float:
         """How many times the work of A's step B's is."""
-        a, b = (each.work for each in self.pairs[0]) if self.pairs else (None, None)
-        return b / a if a and b and not math.isclose(a, b, rel_tol=1e-6) else 1.0
+        works = zip(*(each.work for pair in self.pairs[:1] for each in pair), strict=True)
+        ratio = next((b / a for a, b in works if a and b), 1.0)
+        return 1.0 if math.isclose(ratio, 1, rel_tol=1e-6) else ratio
 
     def criterion(self, name: str) -> Criterion:
         own = self._criteria.get(name) or Criterion(lower_is_better=True, tolerance=self._largest_tolerance())

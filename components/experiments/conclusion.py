@@ -90,10 +90,12 @@ def spending(trials: Sequence[Finished]) -> Spending:
 def _measurement(result: Result, plan: Plan, trials: Sequence[Finished]) -> Measurement:
     if result.outcome.is_sound:
         metrics = result.metrics
-        rate = metrics.get("tokens_per_s") or metrics.get("tflops_per_device", 0) * result.hardware.total_devices
+        rates = metrics.get("tokens_per_s", 0), metrics.get("tflops_per_device", 0) * result.hardware.total_devices
         # A trial of an earlier release has no program time.
         held = {PROGRAM_TIME: metrics["wall_time_s"] - result.time.waiting} if "wall_time_s" in metrics else {}
-        return Measurement(result.run_id, held | metrics, work=rate * metrics.get(STEP_TIME, 0) or None)
+        return Measurement(
+            result.run_id, held | metrics, work=tuple(rate * metrics.get(STEP_TIME, 0) for rate in rates)
+        )
     if result.outcome in (Outcome.CANCELLED, Outcome.UNAVAILABLE) or _ran_out_of_money(result, plan, trials):
         return Measurement(result.run_id)
     # The last line, without the paths, ids and times that differ on every run.

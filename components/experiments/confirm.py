@@ -15,7 +15,7 @@ from components.runs.owner import Owner
 from components.runs.run import Run
 from components.spec.credentials import without_credentials
 from components.spec.metrics import metric
-from components.spec.model import Spec
+from components.spec.model import Origin, Spec
 
 # What must be as it was, to repeat a built-in workload on this machine.
 _INSTALLED = ("meshmark", "jax", "jaxlib", "python")
@@ -58,7 +58,10 @@ def _open(experiment: Experiment, run: Run, result: Result, owner: Owner | None)
     old = _repeatable(without_credentials(good.spec), then, result)
     # Its credentials were never stored, and may have been revoked.
     current = {name: run.spec.env[name] for name in old.withheld.keys() & run.spec.env.keys()}
-    old = old.model_copy(update={"results": run.spec.results, "env": old.env | current})
+    # An earlier release marked nothing as private.
+    private = sorted({name for each in (old, run.spec) if each.origin for name in each.origin.private})
+    origin = (run.spec.origin or Origin()).model_copy(update={"private": tuple(private)})
+    old = old.model_copy(update={"results": run.spec.results, "env": old.env | current, "origin": origin})
     if old.hardware.price_per_host_hour is None:  # It may have been set since, together with a limit on cost.
         price = {"price_per_host_hour": run.spec.hardware.price_per_host_hour}
         old = old.model_copy(update={"hardware": old.hardware.model_copy(update=price)})

@@ -16,7 +16,7 @@ class Measurement:
     run_id: str = ""
     metrics: Mapping[str, float] = field(default_factory=dict)
     failure: str | None = None  # Alike for two trials that failed in the same way.
-    work: float | None = None  # In one step: its tokens, or else its FLOPs.
+    work: tuple[float, ...] = ()  # In one step: its tokens and its FLOPs, each 0 if it is not known.
 
 
 Measure = Callable[[str], Measurement]  # From a variant's name.

@@ -22,7 +22,6 @@ from components.history.thresholds import (
     JUMP_RUNS,
     LONGEST_WINDOW,
     LUCKY_RUNS,
-    MUCH_SLOWER,
     PROMPT_RUNS,
     RECOVERY_RUNS,
     STRONG_CORRELATION,
@@ -43,14 +42,12 @@ class Shift(NamedTuple):
         return self.size / math.sqrt(1 / self.runs + 1 / self.before)
 
 
-def slowdown(
-    values: Sequence[float], level: Level, known: Noise, *, tolerated: float, min_runs: int, chance: float
-) -> Shift | None:
+def slowdown(values: Sequence[float], level: Level, known: Noise, *, tolerated: float, min_runs: int) -> Shift | None:
     """By the first test that finds one. `level` is that of all values but the last."""
     fewest = _fewest_before(known, min_runs)
 
     def lasting(values: Sequence[float], odd: set[int]) -> Shift | None:
-        return lasting_shift(values, odd, known, tolerated=tolerated, fewest_before=fewest, chance=chance)
+        return lasting_shift(values, odd, known, tolerated=tolerated, fewest_before=fewest, chance=ALARM_CHANCE)
 
     rise = (
         gross_shift(values, tolerated=tolerated)
@@ -75,7 +72,10 @@ def speed_up(values: Sequence[float], level: Level, known: Noise, *, tolerated: 
         chance=CERTAIN_CHANCE,
         correlation=ASSUMED_CORRELATION,
     )
-    return fall if fall and fall.runs > (JUMP_RUNS if fall.size > JUMP else LUCKY_RUNS) else None
+    if not fall or fall.size <= JUMP:
+        return fall if fall and fall.runs > LUCKY_RUNS else None
+    halfway = median_high(values[: -fall.runs]) - fall.size / 2
+    return fall if max(values[-JUMP_RUNS - 1 :]) < halfway else None
 
 
 def _fewest_before(known: Noise, min_runs: int) -> int:
@@ -170,28 +170,24 @@ def runs_since_recovery(level: Level, slow: Sequence[float], *, tolerated: float
         if now < tolerated and runs >= PROMPT_RUNS:
             return runs
         if now < max(tolerated, min(was / 2, level.margin(runs, ALARM_CHANCE))):
-            # The longer a regression has held, the clearer the fall that ends it must be.
-            chance = max(ALARM_CHANCE, 0.3 ** len(earlier))
             error = level.noise.deviation * math.sqrt(1 / runs + 1 / len(earlier))
-            if was - now > t_beyond(chance, level.noise.degrees) * error:
+            if was - now > t_beyond(ALARM_CHANCE, level.noise.degrees) * error:
                 return runs
     latest = slow[-LONGEST_WINDOW:]
     size = mean(level.without_spikes(latest) if len(latest) > 2 else latest) - level.centre
     return None if size > max(tolerated, min(GROSS / 2, level.margin(len(slow), ALARM_CHANCE))) else 0
 
 
-def noise_among(slow: Sequence[float], good: int, usual: Sequence[float], level: Level) -> list[int]:
-    """The places of a closed regression's runs that return to the level of the `usual` ones. `good` were back there.
+def noise_among(slow: Sequence[float], good: int, level: Level) -> list[int]:
+    """The places of a closed regression's runs that return to the level. `good` were back there.
 
     What may have been spikes or wandering returns, since leaving it out would hide that they happen.
     """
     runs = len(slow) - good
     if runs > 2 and mean(slow[:runs]) - level.centre > level.wandering(STRONG_CORRELATION).margin(runs, CERTAIN_CHANCE):
         return list(range(len(slow) - max(1, good), len(slow)))
-    # A level can hold only so many outliers. More would widen its band until it hid the next regression.
-    values, most = [*usual, *slow], level.centre + max(JUMP, min(GROSS, level.margin(1, ALARM_CHANCE)))
-    if {place for place, value in enumerate(values) if value > most} <= outliers(values) or two_modes(values):
-        most = max(most, level.centre + MUCH_SLOWER)
+    # A jump never becomes a known spike, or a slow mode would excuse itself.
+    most = level.centre + max(JUMP, min(GROSS, level.margin(1, ALARM_CHANCE)))
     return [place for place, value in enumerate(slow) if value <= most]
 
 

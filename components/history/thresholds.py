@@ -12,7 +12,6 @@ OUTLIER_CHANCE = 0.01
 LEAST_NOISE = 0.002  # Identical runs, or times that a log has rounded, must not make the gate infinitely sharp.
 JUMP = math.log(1.15)  # Healthy benchmarks have single runs that are up to about 10% off, and 20% must fail at once.
 EARLY_SLOWDOWN = math.log(1.18)  # Two or three runs are a poor baseline: 20%, less a little for noise.
-MUCH_SLOWER = math.log(1.25)  # A run that regressed by this much never becomes a known spike.
 GROSS = math.log(1.95)  # Twice as slow, less a little for noise. No estimate of noise excuses it.
 USEFUL_CHANGE = 0.05  # As a fraction. A history that would miss it is coarse.
 MODES_APART = 8  # In deviations of the noise within a mode.
@@ -26,7 +25,7 @@ FEWEST_BEFORE = 5  # Before a small shift.
 FEWEST_FOR_MODES = 10
 RECOVERY_RUNS = 10
 LUCKY_RUNS = 7  # A speed-up smaller than a jump must outlast this many.
-JUMP_RUNS = 2  # And a larger one this many.
+JUMP_RUNS = 2  # And a larger one this many in a row.
 MOST_OPEN = 8  # Regressions on top of each other.
 
 # Degrees of freedom and correlation.

@@ -6,6 +6,7 @@ It works on logarithms, signed so that more is worse. A difference is then a rat
 import math
 from collections.abc import Container
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from statistics import median
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ from components.history.thresholds import (
     GROSS,
     JUMP,
     LONGEST_WINDOW,
+    LUCKY_RUNS,
     MOST_OPEN,
     PROMPT_RUNS,
     USEFUL_CHANGE,
@@ -100,12 +102,11 @@ class Tracker:
         return Finding(status=Status.LEARNING, value=0.0, baseline_runs=len(self.baseline) - 1)
 
     def _watch(self, point: Point) -> Finding:
-        level, previous, first = self._baseline_level(), self.baseline[-1], self.baseline[0].log
+        level, previous, mode = self._baseline_level(), self.baseline[-1], self._accepted_mode()
         self.baseline.append(point)
-        # A slow mode that was accepted stays so, although faster runs come between.
-        if self.accepted and first - level.centre > JUMP and point.log - first < JUMP / 2:
-            return self._finding(Status.STEADY, level, [point.log])
-        if self._open_regression(level, self.carried, ALARM_CHANCE):
+        if mode and mode.centre - level.centre > JUMP / 2 > abs(point.log - mode.centre):
+            return self._finding(Status.STEADY, mode, [point.log])
+        if self._open_regression(level, self.carried):
             return self._regressed()
         if fall := self._speed_up(level, self.carried):
             old, self.baseline = self.baseline[: -fall.runs], self.baseline[-fall.runs :]
@@ -117,6 +118,12 @@ class Tracker:
             return self._finding(Status.STEADY, level, [point.log])
         finding = self._finding(Status.REGRESSED if self.strict else Status.SUSPECT, level, [point.log])
         return replace(finding, since=point.run, last_good=previous.run, strict=self.strict)
+
+    def _accepted_mode(self) -> Level | None:
+        """The runs like the one that was accepted. They are a slow mode for as long as they keep coming."""
+        is_alike = [self.accepted and abs(each.log - self.baseline[0].log) < JUMP / 2 for each in self.baseline]
+        alike = _values(list(compress(self.baseline, is_alike)))
+        return Level.of(alike, self.carried) if any(is_alike[-LUCKY_RUNS:]) else None
 
     def _may_end_it(self, point: Point) -> bool:
         """Whether this run alone is back at the baseline, after a regression of more than one run."""
@@ -139,15 +146,14 @@ class Tracker:
         if len(self.regressions) == open_before:
             points, known = self.regressions[-1].points, baseline.noise.capped(CARRIED_DEGREES)
             level = Level.of(_values(points[:-1]), known)
-            # The benchmark fails already, so a further alarm can wait for more evidence.
-            if not self._open_regression(level, known, ALARM_CHANCE / 10) and (fall := self._speed_up(level, known)):
+            if not self._open_regression(level, known) and (fall := self._speed_up(level, known)):
                 del points[: -fall.runs]
         return self._regressed()
 
-    def _open_regression(self, level: Level, known: Noise, chance: float) -> bool:
+    def _open_regression(self, level: Level, known: Noise) -> bool:
         """Splits the latest runs off the top level if they are slower. `level` is that level without the last run."""
-        options = {"tolerated": self._tolerated, "chance": chance}
-        return self._open(shifts.slowdown(_values(self._levels[-1]), level, known, min_runs=self.min_runs, **options))
+        values = _values(self._levels[-1])
+        return self._open(shifts.slowdown(values, level, known, tolerated=self._tolerated, min_runs=self.min_runs))
 
     def _open(self, rise: Shift | None) -> bool:
         if rise:
@@ -163,7 +169,7 @@ class Tracker:
         level, slow = self._against(under)
         if (good := shifts.runs_since_recovery(level, slow, tolerated=self._tolerated)) is None:
             return False
-        under += [top[place] for place in shifts.noise_among(slow, good, _values(under), level)]
+        under += [top[place] for place in shifts.noise_among(slow, good, level)]
         self.regressions.pop()
         return True
 

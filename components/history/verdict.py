@@ -137,8 +137,8 @@ class _Past:
             changes = self._changes(newest.last_good, newest.since)
         else:
             changes = self._changes(_last_pass(comparable))
-        previous = self._get(measured[-1].run_id) if verdicts and measured and not comparable else None
-        reset = differences(key_facts(previous), key_facts(result)) if previous else []
+        previous = self._get(measured[-1].run_id) if verdicts and measured and measured[-1].key != key else None
+        reset = differences(key_facts(previous), key_facts(result)) if previous and not comparable else []
         machine_changed = self.machine_change(changes.get("changed_since")) is not None
         is_first = verdicts and not measured and is_recorded(result)
         earlier = under_other_names(self._blobs, result) if is_first else filter(None, [previous])

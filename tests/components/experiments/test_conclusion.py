@@ -77,6 +77,7 @@ def timed(step, elapsed, **more):
         (timed(1, 1), timed(0.5, 1.5), "slower", 0.5),
         (timed(1, 1, tokens_per_s=1000), timed(2, 2, tokens_per_s=2000), "faster", -0.5),
         (timed(1, 1, tflops_per_device=4), timed(0.5, 0.5, tflops_per_device=2), "slower", 1),
+        (timed(1, 1, tflops_per_device=3), timed(3, 3, tflops_per_device=1, tokens_per_s=4096), "slower", 2),
         (ended(program_time_s=0.5), ended(program_time_s=3), "slower", 5),
         (ended(program_time_s=0.5), ended(program_time_s=1.2), "same", 1.4),
         (ended(step_time_s=1, program_time_s=10), ended(step_time_s=1, program_time_s=30), "slower", 2),

@@ -239,7 +239,7 @@ def test_no_noise_excuses_twice_the_baseline_twice_in_a_row(history, slow):
     assert set(later) == {"regressed"}
 
 
-@pytest.mark.parametrize("slow", [1.4, 2, 5])
+@pytest.mark.parametrize("slow", [1.25, 2, 5])
 @pytest.mark.parametrize("every", [2, 3, 7])
 def test_a_much_slower_mode_that_appears_later_regresses_until_it_is_accepted(slow, every):
     tracker, values = Tracker(), [value * (slow if run % every == 0 else 1) for run, value in enumerate(noisy(42))]
@@ -249,7 +249,7 @@ def test_a_much_slower_mode_that_appears_later_regresses_until_it_is_accepted(sl
     def failing():
         return [tracker.observe(str(run), value).status is Status.REGRESSED for run, value in enumerate(values)]
 
-    assert failing() == [value > 1.2 for value in values]
+    assert failing() == [value > 1.1 for value in values]
     tracker.accept("accepted", slow)
     assert not any(failing()) or every > 3  # Three fast runs in a row are a new level.
 
@@ -281,3 +281,18 @@ def test_a_new_level_gets_its_own_noise():
 @pytest.mark.parametrize(("later", "fails"), [(0.9, False), (1.3, True)])
 def test_a_change_below_the_least_is_tolerated(later, fails):
     assert flags([0.2] * 8 + [later] * 3, least_change=1.0)[-1] == fails
+
+
+@pytest.mark.parametrize("slow", [1.3, 3])
+def test_an_accepted_run_that_was_not_repeated_excuses_nothing_later(slow):
+    tracker = Tracker()
+    for run, value in enumerate([*noisy(10), slow, *noisy(20, seed=1)]):
+        (tracker.accept if value == slow else tracker.observe)(str(run), value)
+
+    assert tracker.observe("later", slow).status is Status.REGRESSED
+
+
+def test_after_a_partial_fix_a_further_slowdown_is_a_new_regression():
+    last = replay(noisy(20) + noisy(12, 1.6, seed=1) + noisy(5, 1.1, seed=2) + noisy(2, 1.35, seed=3))[-1]
+
+    assert (last.since, last.on_top_of) == ("37", ("20",))
