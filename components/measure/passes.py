@@ -62,12 +62,11 @@ def build_table(logs: Sequence[HostLog], expected: Expectations) -> tuple[StepTa
 
 
 def totals(steps: Steps) -> tuple[float, float, int]:
-    """Over the rows that count: the seconds by the program's timer, those by the clock, and the steps."""
-    counts, timed = steps.counts(), steps.counted & ~np.isnan(steps.elapsed)
-    before_the_last = np.arange(len(timed)) < len(timed) - np.argmax(timed[::-1])
-    passed = timed | ((steps.left_out == LeftOut.OTHER_WORK) & before_the_last)
-    claimed = np.nansum(steps.reported * counts, where=timed)
-    return float(claimed), float(np.nansum(steps.elapsed * counts, where=passed)), int(counts.sum(where=timed))
+    """The seconds by the program's timer, those by the clock, and the steps. No guess about other work hides any."""
+    counts = steps.counts()
+    timed = (steps.counted | (steps.left_out == LeftOut.OTHER_WORK)) & ~np.isnan(steps.elapsed)
+    claimed, elapsed = (float(np.nansum(column * counts, where=timed)) for column in (steps.reported, steps.elapsed))
+    return claimed, elapsed, int(counts.sum(where=timed))
 
 
 def is_buffered(steps: Steps) -> bool:

@@ -171,12 +171,19 @@ class Reading:
         counting = {each.steps.host for each in stepped if each.log.leader == lead.log.leader}
         trained_s = float(lead.steps.at[-1]) - (lead.log.started_at or 0)
 
+        lives = [self._life_s(host) for host in range(len(self.hosts))]
+        # The hosts that report may all stop early together, and leave those that do not to train on.
+        longest = max((life for host, life in enumerate(lives) if life and host not in counting), default=0)
+        if not self.expected.steps and (life := lives[lead.steps.host]) and life < (longest - _CLAIMED_SLACK_S) / 2:
+            return (
+                f"Host {lead.steps.host} exited 0 after step {lead.last_step}, and host {lives.index(longest)} ran on "
+                f"for {longest - life:.3g} s. If that is intended, set workload.steps."
+            )
+
         def is_short(host: int) -> bool:
             if host in counting:
                 return host not in unread and not self._reached(host, _NEARLY_ALL_STEPS * lead.last_step)
-            started_at, ended_at = self.hosts[host][-1].log.started_at, self.logs[host].sources[-1].ended_at
-            doubt_s = 1.25 if ended_at and float(ended_at).is_integer() else 0.25  # Some targets give whole seconds.
-            return bool(started_at and ended_at and ended_at - started_at + doubt_s < trained_s * _NEARLY_ALL_STEPS)
+            return (life := lives[host]) is not None and life < trained_s * _NEARLY_ALL_STEPS
 
         if not (short := list(filter(is_short, range(len(self.hosts))))):
             return None
@@ -184,6 +191,15 @@ class Reading:
         return (
             f"{name_hosts(short).capitalize()} exited 0 {when}, while host {lead.steps.host} went on to step "
             f"{lead.last_step}. Every host must train to the end."
+        )
+
+    def _life_s(self, host: int) -> float | None:
+        """At most. Some targets give whole seconds."""
+        started_at, ended_at = self.hosts[host][-1].log.started_at, self.logs[host].sources[-1].ended_at
+        return (
+            ended_at - started_at + (1.25 if float(ended_at).is_integer() else 0.25)
+            if started_at and ended_at
+            else None
         )
 
     def _impossible_times(self, held_s: float) -> str | None:

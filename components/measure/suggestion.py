@@ -18,18 +18,25 @@ _LONGEST_LINE = 1000
 _QUOTED_CHARACTERS = 300
 _NUMBERS = re.compile(rf"(?<![A-Za-z\d.])({NUMBER})")
 _LABEL = re.compile(r"[A-Za-z_][\w/]*\W*$")
-_UNIT = re.compile(r" ?(ms|s|secs?|seconds?|steps?|it|iters?)(/[A-Za-z]+)?\b(?![:=_])")
+_UNIT = re.compile(r" ?([muµn]?s(ec(ond)?s?)?|millis(econds)?|min|h|steps?|it|iters?)(/[A-Za-z]+)?+\b(?![:=_/])")
 _STEP_LABEL = re.compile(r"(step|iter|iteration|\bit|batch|update)s?\W*$|\[$", re.IGNORECASE)
 # Each is tried on the words before a number, a #, and the text that follows the number.
 _FIELDS = {
     "steps_per_s": r"(step|it|iter)s?(_per_|/)s(ec|econd)?\W*#|# ?(step|it|iter)s?/s",
-    "step_time_ms": r"(^|[_\W])(?<!#)(ms|msec|millis(econd)?s)(/(step|it\w*)|_per_(step|it\w*))?[^\w,;|]*#|# ?ms\b",
+    "step_time_ms": r"(^|[_\W])(?<!#)(ms|msec|millis(econd)?s)(/(step|it\w*)|_per_(step|it\w*))?[^\w,;|]*#"
+    r"|# ?(ms|msec|millis)",
     "step_time_s": r"(step.?time|took|(?<!per)[_(\[]s(ec(ond)?s?)?|\bsec(ond)?s?|s(ec(ond)?s?)?(/|_per_)(step|it\w*))"
     r"[^\w,;|]*#|# ?s(ec(ond)?s?)?(/(step|it)|\b(?!/))",
     "loss": r"(^|[^\w/])(train(ing)?[_/])?loss\W*#",
 }
 _OF_ONE_STEP = re.compile(r"step|iter|batch|avg|average|/it|took", re.IGNORECASE)
-_OF_THE_RUN = re.compile(r"(total|eta|remaining|left)(?!.*(step|iter))[^,;|]*#", re.IGNORECASE)
+# The time of the whole run, a rate of something else, or a unit that no group reads.
+_OF_NO_STEP = re.compile(
+    r"(total|elapsed|eta\b|remaining|left)(?!.*(step|iter|/it))"
+    r"|(?<!step)(?<!steps)(?<!it)(?<!iter)(?<!iters)(/|[ _]per[ _])s(ec\w*)?\W*#"
+    r"|#\s?([uµn]s|min|h)",
+    re.IGNORECASE,
+)
 
 
 class Suggestion(NamedTuple):
@@ -105,7 +112,7 @@ def _pattern(words: Sequence[str], rows: Sequence[Sequence[str]], step: int) -> 
     times = [
         index
         for index, column in enumerate(zip(*rows, strict=True))
-        if not (_is_running_total(column) or _OF_THE_RUN.search(around[index]))
+        if not (_is_running_total(column) or _OF_NO_STEP.search(around[index]))
     ]
     times.sort(key=lambda index: not _OF_ONE_STEP.search(around[index]))
     for places, names in ((times, list(_FIELDS)[:-1]), (range(len(labels)), ["loss"])):

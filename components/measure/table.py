@@ -34,7 +34,7 @@ class LeftOut(IntEnum):
     RAMP_UP = 2  # The program says that its batch is still growing.
     PROFILED = 3  # Or it follows one that was, while the profile is written.
     REPEATED = 4  # A later process ran it again.
-    OTHER_WORK = 5  # The count fell, and went on at another pace, as for an evaluation. Its time is elapsed time.
+    OTHER_WORK = 5  # The count fell, and went on at another pace, as for an evaluation. It counts in the elapsed time.
     UNTIMED = 6  # No line before it gives its start, or it was only dispatched.
 
 

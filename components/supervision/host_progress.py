@@ -14,6 +14,7 @@ _PHASES = list(Phase)
 _TAIL_LINES = 60
 _ERRORS = 8
 EXCEPTION = re.compile(r"(\[rank\d+\]: )?[\w.]*(Error|Exception)(: |$)")
+AT_EXIT = ("Exception ignored", "Error in atexit")
 # How glog, TSL and C++ begin the message before an abort. A stack trace follows it.
 _FATAL = re.compile(r"^F\d{4} |: F \S+:\d+\] |what\(\): |Assertion .* failed")
 
@@ -85,8 +86,9 @@ class HostProgress:
 
     def _see_text(self, line: LogLine) -> None:
         if line.text.strip():
-            if self.lines_since_step >= _TAIL_LINES and starts_an_error(without_colours(self.tail[0].text[:2000])):
-                self.errors.append(self.tail[0])
+            if self.lines_since_step >= _TAIL_LINES:
+                oldest = without_colours(self.tail[0].text[:2000])
+                self.errors.extend([self.tail[0]] * (starts_an_error(oldest) or oldest.startswith(AT_EXIT)))
             self.tail.append(line)
             self.lines_since_step += 1
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from components.core.text import without_colours
 from components.runs.attempts import Cause
-from components.supervision.host_progress import EXCEPTION, HostProgress, starts_an_error
+from components.supervision.host_progress import AT_EXIT, EXCEPTION, HostProgress, starts_an_error
 
 _COLLECTIVE = r"\b(collective|rendezvous|all.?reduce|all.?gather|reduce.?scatter|all.?to.?all|nccl|megascale)"
 # What JAX's coordination service, Gloo, NCCL and libtpu say when another host has gone.
@@ -42,6 +42,7 @@ _HARDWARE_FAULT = re.compile(
 )
 # Errors that a lost peer may also cause, without saying so.
 _RUNTIME = re.compile(r"NCCL|(Xla|Jax)RuntimeError|UNAVAILABLE|DEADLINE_EXCEEDED")
+_MISTAKE = re.compile(r"(Key|Type|Attribute|Name|Index|Import|ModuleNotFound|Syntax)Error")  # Whatever its words are.
 _HARMLESS = re.compile(r"[IW]\d{4} |.{0,40}(: [IW] |\b(DEBUG|INFO|WARN|WARNING)\b)")
 # A process does not get these for losing a peer or for want of a device.
 _FAULTS = {128 + number for number in (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)}
@@ -62,7 +63,12 @@ def read_last_words(seen: HostProgress, exit_code: int | None, ended_at: float) 
     recent = (without_colours(line.text)[:_LONGEST_LINE] for line in since_step if line.time > ended_at - _RECENT_S)
     lines = [line for line in recent if line.strip() and (EXCEPTION.match(line) or not _HARMLESS.match(line))]
     headlines = [index for index, line in enumerate(lines) if starts_an_error(line)]
-    if not headlines:
+    if headlines:  # What goes wrong as Python exits comes after the error that ended it.
+        lines = lines[
+            : next((at for at, line in enumerate(lines) if at > headlines[0] and line.startswith(AT_EXIT)), None)
+        ]
+        headlines = [at for at in headlines if at < len(lines)]
+    else:
         words = _judged(lines[-1:], seen) if lines and exit_code not in _FAULTS else LastWords(Cause.ERROR)
         return words._replace(may_be_an_echo=words.may_be_an_echo or any(map(_PEER_GONE.search, lines)))
     # A program that raises often complains about its peers as it exits, so its own error comes first.
@@ -75,6 +81,8 @@ def read_last_words(seen: HostProgress, exit_code: int | None, ended_at: float) 
 def _judged(message: Sequence[str], seen: HostProgress) -> LastWords:
     """`message` is a first line, and whatever followed it."""
     first = message[0].strip()
+    if _MISTAKE.match(first):
+        return LastWords(Cause.ERROR, first)
     if _HARDWARE_FAULT.search(first):
         return LastWords(Cause.HARDWARE_FAULT, first)
     if _PEER_GONE.search(first) or (len(message) == 1 and _CONNECTION_LOST.search(first)):

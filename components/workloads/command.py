@@ -1,6 +1,7 @@
 """Workload `command`: the user's own program."""
 
 import re
+import shlex
 from collections.abc import Sequence
 from typing import Any
 
@@ -41,15 +42,25 @@ _MAXTEXT_ON_CPUS = (
 )
 # Unless it is in a bucket. A host that may not create it may well not need it.
 _MAKE_OUTPUT = 'case $MESHMARK_OUTPUT in /*) mkdir -p "$MESHMARK_OUTPUT" 2>/dev/null;; esac'
-# With pipefail, a crash before a `|` is the command's own. Where sh lacks it, as dash does, bash stands in. A writer
-# that SIGPIPE ended, as in `yes | train`, has not crashed, unless that stopped a script with `set -e`.
-_PIPEFAIL = r"""shell=$1 strict='set -o pipefail; trap "case \$?\$- in 141*e*) ;; 141*) exit 0;; esac" EXIT; '
-if ! "$shell" -c 'set -o pipefail' 2>/dev/null; then
+# With pipefail, a crash before a `|` is the command's own. Where sh lacks it, as dash does, bash stands in.
+_PIPEFAIL = r"""if ! "$shell" -c 'set -o pipefail' 2>/dev/null; then
   shell=$(command -v bash) strict="set -o posix; shopt -s xpg_echo; $strict"
   [ "$shell" ] || { echo 'Error: a | in workload.command would hide a crash. Install bash.' >&2; exit 126; }
 fi"""
-_SHELL_WITH_TEXT = re.compile(r"(\S*/)?(ba|da|a)?sh( -[a-z]+)* -[a-z]*c[a-z]*")
+# A writer that SIGPIPE ended, as in `yes | train`, has not crashed. But `&&` or `set -e` may have skipped the rest.
+_SIGPIPE = "echo 'Error: SIGPIPE ended a writer in a pipe. If that is intended, put set +o pipefail before it.' >&2"
+_AT_EXIT = f"case $?$- in 141*e*) {_SIGPIPE};; 141*) %s;; esac"
+_SHELL = re.compile(r"(\S*/)?(ba|da|a)?sh")
+_SHELL_OPTIONS = re.compile(r"(([-+][a-z]*o \w+|--[\w-]+|[-+][a-z]+) )*-[a-z]*c[a-z]*")
 _PIPE = re.compile(r"(?<!\|)\|(?!\|)")
+
+
+def _shell_with_a_pipe(argv: Sequence[str]) -> tuple[int, int] | None:
+    """The places of a shell, and of the text that it is given."""
+    shell = next((at for at, word in enumerate(argv) if _SHELL.fullmatch(word)), len(argv))
+    places = range(shell + 2, min(len(argv), shell + 10))
+    text = next((at for at in places if _SHELL_OPTIONS.fullmatch(" ".join(argv[shell + 1 : at]))), None)
+    return (shell, text) if text and _PIPE.search(argv[text]) else None
 
 
 def _startup_script(platform: str, section: CommandWorkload, start: str) -> str:
@@ -91,11 +102,15 @@ class Command:
         is_text, secret = isinstance(self._section.command, str), self._spec.withheld
         names = [argument_variable("" if is_text and at == len(argv) - 1 else at) for at in range(len(argv))]
         words = [f"${{{name if name in secret else at + 1}}}" for at, name in enumerate(names)]
-        text = next((at for at in range(2, min(len(argv), 6)) if _SHELL_WITH_TEXT.fullmatch(" ".join(argv[:at]))), 0)
-        if has_pipe := bool(text and _PIPE.search(argv[text])):
-            words[0], words[text] = "$shell", f"$strict{words[text]}"
-        listed = " ".join(f'"{word}"' for word in words) if has_pipe or secret.keys() & names else '"$@"'
-        return f"{_PIPEFAIL}\n" * has_pipe + f"exec {listed}"
+        lines = []
+        if places := _shell_with_a_pipe(argv):
+            shell, text = places
+            at_exit = _AT_EXIT % (_SIGPIPE if "&&" in argv[text] else "exit 0")
+            strict = f"set -o pipefail; trap {shlex.quote(at_exit)} EXIT; "
+            lines = [f'shell="{words[shell]}" strict={shlex.quote(strict)}', _PIPEFAIL]
+            words[shell], words[text] = "$shell", f"$strict{words[text]}"
+        listed = " ".join(f'"{word}"' for word in words) if places or secret.keys() & names else '"$@"'
+        return "\n".join([*lines, f"exec {listed}"])
 
     def describe(self) -> dict[str, Any]:
         return {"warnings": [warning]} if (warning := self._too_few_steps()) else {}

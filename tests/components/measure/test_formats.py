@@ -229,6 +229,8 @@ def test_plan_says_how_many_steps_axlearn_needs():
         "iteration {0}/ 900 | data (ms): 3 | elapsed time per iteration (ms): 500.0 | lr: 1e-4",
         "step={0} eta=90s tokens/s: 4096 time (s): 0.5",
         "step {0} tokens_per_sec=4096 dt_ms=500",
+        "step {0} tokens/s: 50000 ms/step: 500",
+        "step {0} step_time=500 msec",
         '{{"step": {0}, "time_ms": 500}}',
     ],
 )
@@ -240,5 +242,8 @@ def test_a_time_is_found_by_the_unit_in_its_label_and_is_never_a_running_total(l
     assert Parser(found.parser, found.pattern)(lines[-1]).seconds == 0.5
 
 
-def test_a_running_total_alone_is_no_step_time():
-    assert "step_time" not in suggest(LogLine(0, f"step {n} time: {43 * n}ms") for n in range(1, 9)).pattern
+@pytest.mark.parametrize(
+    "figure", ["time: {}ms", "tokens/sec: 5002", "images per second: 9", "step_time: 247285 us", "elapsed 103s"]
+)
+def test_a_running_total_a_rate_or_an_unknown_unit_is_no_step_time(figure):
+    assert "step_time_" not in suggest(LogLine(0, f"step {n} {figure.format(43 * n)}") for n in range(1, 9)).pattern

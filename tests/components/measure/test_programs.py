@@ -189,3 +189,18 @@ def test_an_attempt_ends_with_its_last_host_and_not_when_a_step_notices():
     metrics = measure(run)[0].metrics
 
     assert [metrics[name] for name in ("wall_time_s", "program_time_s", "cost")] == [6.5, 5.5, 5.5]
+
+
+@pytest.mark.parametrize(("steps", "outcome"), [("null", "invalid"), (10, "passed")])
+def test_the_only_host_that_reports_may_not_stop_long_before_the_others(steps, outcome):
+    run = open_run("hello", f"workload={{kind: command, command: x, parser: json, reporting: host-0, steps: {steps}}}")
+    store_attempt(run, 0, [printed(range(1, 11)), []], start=100, end=190, ended_at=[111.5, 181.5])
+
+    assert measure(run)[0].outcome == outcome
+
+
+@pytest.mark.parametrize("pace", [0.75, 5])
+def test_an_epoch_at_another_pace_is_in_the_elapsed_time_with_its_steps(pace):
+    result = measured(printed(range(1, 6), after=printed(range(1, 42)), seconds=pace))
+
+    assert result.metrics["elapsed_per_step_s"] == pytest.approx((40 + 5 * pace) / 45)

@@ -70,7 +70,8 @@ def after(*lines, parser="json", at=49):
         (["XlaRuntimeError: INTERNAL: CUDA_ERROR_ILLEGAL_ADDRESS"], 1, Cause.ERROR),
         (["F0101 10:00:00.1 rendezvous.cc:77] Termination timeout for `all reduce RendezvousKey` exceeded"], 134, None),
         ([WAITED], 1, None),
-        (["KeyError: 'nccl_timeout_s'"], 1, Cause.ERROR),
+        (["KeyError: 'NCCL_TIMEOUT'"], 1, Cause.ERROR),
+        (["MemoryError", "Exception ignored in atexit callback", "ValueError: closed file"], 1, Cause.OUT_OF_MEMORY),
     ],
 )
 def test_only_the_last_words_count(lines, exit_code, cause):
