@@ -153,3 +153,5 @@ def test_each_side_of_an_ab_gets_its_own_credential():
     done = meshmark("ab", "hello", "hardware.hosts=1", program, *sides)
 
     assert Path("seen").read_text().split() == ["left-one", "right-one"], done.stderr
+    resumed = meshmark("resume", "latest", "--max-trials", 8, env={"DB_PASSWORD": "left-one"})
+    assert (len(Path("seen").read_text().split()), "never stored" in resumed.stdout + resumed.stderr) == (2, True)

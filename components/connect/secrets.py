@@ -39,13 +39,14 @@ def _withheld(name: str, spec: Spec) -> str:
     key, text = spec.withheld[name]
     if (value := withheld.restored(key, text)) is not None:
         return value
-    found = dict(os.environ)
-    if location := spec.origin and spec.origin.env_file:
+    # One exported value cannot stand for the second of several, as on the other side of an A/B.
+    found = {} if "[secret " in text else dict(os.environ)
+    if spec.origin and spec.origin.env_file and name in spec.origin.private:
         with suppress(BadInputError):
-            found |= parse_env_file(read_text(location), location)
+            found |= parse_env_file(read_text(spec.origin.env_file), spec.origin.env_file)
     if key.startswith("env.") and name in found:
         return found[name]
-    fix = f"Export {name}, or give" if key.startswith("env.") else "Give"
+    fix = f"Export {name}, or give" if key.startswith("env.") and "[secret " not in text else "Give"
     raise UnavailableError(f"{key} held a credential, which is never stored. {fix} {key} again, or use `secrets`.")
 
 

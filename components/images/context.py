@@ -88,10 +88,11 @@ class Tree:
         dockerfile: str | None = None,
         results: Path | None = None,
         git: GitIgnore | None = None,
+        env_file: Path | None = None,
     ) -> None:
         self._root = root.resolve()
         self._label = label
-        self._results, self._git = results, git
+        self._results, self._git, self._env_file = results, git, env_file
         # The Dockerfile and the ignore files, which travel with an upload even if they are ignored.
         self.control_files: list[Entry] = []
         self.links_left_out: list[str] = []
@@ -158,7 +159,9 @@ class Tree:
         if base in _NEVER or self._gcloud.ignores(name, is_folder=is_folder):
             return True
         if not is_folder:
-            return bool(_SECRET_FILE.fullmatch(base) or _STORED_FILE.search(name))
+            return (
+                bool(_SECRET_FILE.fullmatch(base) or _STORED_FILE.search(name)) or self._root / name == self._env_file
+            )
         path = self._root / name
         if base in _STORE_FOLDERS and (path.parent == self._results or _is_store(path.parent)):
             return True

@@ -46,9 +46,15 @@ def ignored_in(folder: Path) -> set[str]:
     if output(folder, "rev-parse", "--show-toplevel") and not output(folder, "check-ignore", "."):
         said = output(folder, *words)
     elif shutil.which("git"):
+        # git will not open another user's repository, so its rules are read through an empty one.
+        top = next((each for each in (folder.resolve(), *folder.resolve().parents) if (each / ".git").exists()), None)
         with scratch_folder() as empty:
             output(empty, "init", "--quiet")
-            said = output(folder, f"--git-dir={empty / '.git'}", "--work-tree=.", *words)
+            through = f"--git-dir={empty / '.git'}"
+            if top is None or output(folder, through, f"--work-tree={top}", "check-ignore", "."):
+                top = folder.resolve()
+            own = [f"--exclude-from={file}" for file in [top / ".git/info/exclude"] if os.access(file, os.R_OK)]
+            said = output(folder, through, f"--work-tree={top}", *words, *own)
     elif (folder / ".gitignore").exists():
         raise UnavailableError(f"git is needed to leave out what {folder / '.gitignore'} lists. Install it.")
     else:

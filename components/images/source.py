@@ -79,7 +79,9 @@ def _from_folder(spec: Spec, folder: Path, headers: dict[str, str] | None = None
     results = None if is_remote(spec.results) else Path(spec.results).resolve()
     include = spec.image.include or ()
     ignore = GitIgnore(folder, include) if headers is None else None
-    tree = Tree(folder, label=label, dockerfile=dockerfile, results=results, git=ignore)
+    tree = Tree(
+        folder, label=label, dockerfile=dockerfile, results=results, git=ignore, env_file=_env_file_in(spec, folder)
+    )
     if dockerfile and tree.dockerfile is None:
         others = [str(path.relative_to(folder)) for glob in ("*", "*/*") for path in folder.glob(f"{glob}ockerfile*")]
         raise BadInputError(
@@ -97,6 +99,12 @@ def _from_folder(spec: Spec, folder: Path, headers: dict[str, str] | None = None
     if tree.links_left_out:
         facts = {**facts, "links_left_out": sorted(tree.links_left_out)[:20]}
     return Source(entries, tree.control_files, tree.dockerfile, facts, ignored)
+
+
+def _env_file_in(spec: Spec, folder: Path) -> Path | None:
+    """Where the spec's env file would be in `folder`, which is the source or a checkout of it."""
+    source, read = Path(spec.image.source or ".").expanduser().resolve(), spec.origin and spec.origin.env_file
+    return folder.resolve() / Path(read).relative_to(source) if read and Path(read).is_relative_to(source) else None
 
 
 def _download(location: str) -> bytes:

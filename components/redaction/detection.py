@@ -4,12 +4,14 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-_PASSWORD = re.compile(r"PASS(W(OR)?D|PHRASE)(_|$)|(_|^)(PASS|PIN|PW)$|_PWD$")
-_KEY = re.compile(r"(TOKEN|SECRET|APIKEY|(_|^)(KEYS?|AUTH|PASS|PWD|PAT|CRED(ENTIAL)?S?|COOKIE|WEBHOOK))(_|$)")
+_PASSWORD = re.compile(r"PASS(W(OR)?D|PHRASE)(_|$)|(_|^)(PIN|PW|SECRET)$|_(PASS|PWD)$")
+_KEY = re.compile(
+    r"(TOKEN|SECRET|(_|^|API|ACCESS|SECRET|PRIVATE)KEYS?|(_|^)(AUTH(ORIZATION)?|PASS|PAT|CRED(ENTIAL)?S?|COOKIE|WEBHOOK))(_|$)"
+)
 # A tokenizer's special tokens, a count, or a name that says where a credential is or what kind it is.
 _HARMLESS = re.compile(
-    r"(_|^)((BOS|EOS|EOT|PAD|UNK|SEP|CLS|MASK|STOP|PER|MAX|NUM)_TOKEN|PULL_SECRET|(FORWARD|BACKWARD)_PASS|XLA_\w*PASS)"
-    r"|_(FILE|PATH|DIR|NAME|ID|TYPE|MODE|METHOD|SIZE|COUNT)$"
+    r"(_|^)((BOS|EOS|EOT|PAD|UNK|SEP|CLS|MASK|STOP|PER|MAX|NUM)_TOKEN|PULL_SECRET|(FORWARD|BACKWARD|PER|XLA_\w*)_PASS)"
+    r"|RNG_KEY|_(FILE|PATH|DIR|NAME|(?<!SECRET_)ID|D?TYPE|MODE|METHOD|SIZE|COUNT|BUDGET|LIMIT|(?<!WEBHOOK_)URL)$"
 )
 _VARIABLE_KEY = re.compile(r"(?:^env|^engine\.env|^image\.args|\.env_vars)\.(\w+)$")
 _FLAG = re.compile(r"--(?!no[-_])[\w-]++")
@@ -18,12 +20,15 @@ _ASSIGNMENT = re.compile(
     rf"""(?<![\w-])(?=(?:([\w-]++)\\?["']?(?::?=|:-|: ?)|({_FLAG.pattern})(?:[ \t]|\\\s)[\s\\]*+(?!-))"""
     r"""(?:\\?"([^"\\\n]{,4096}+)\\?"|'([^'\n]{,4096}+)'|([^\s'"&;|,(){}`\\]{1,4096}+)))"""
 )
-# A switch, a placeholder, a variable's value, a reference to a secret, or a path.
+# A switch, a placeholder, a variable's value or a reference to a secret.
 _STANDS_FOR_ONE = re.compile(
-    r"(?is:true|false|none|null|(dis|en)abled|<.*>|\[.*]|\$[{(].*|\$[a-z_]\w*|(env|k8s|gsm):.*|--.*)"
-    r"|(?![A-Za-z0-9+/]{40}$)(~|[a-z0-9_.-]*+|(gs|s3):/)/[\w./-]*"  # An AWS key may start like a path.
+    r"(?is:true|false|none|null|(dis|en)abled|<.*>|\[.*]|\$[{(].*|(env|k8s|gsm):.*|--.*)|\$[A-Z_]+"
 )
-_PLAIN = re.compile(r"[\d_.]{1,11}([eE][-+]?\d{1,2})?|[a-z_]{1,12}|[A-Z_]{1,12}")
+# A number, words, a variable, a file or a path. An AWS key may start like one.
+_PLAIN = re.compile(
+    r"[\d_.]{1,11}([eE][-+]?\d{1,2})?|[a-z]{1,12}([_,][a-z]{1,12})*|[A-Z_]{1,12}|\$\w+|[\w.-]+\.(json|pem|txt|ya?ml)"
+    r"|(?![A-Za-z0-9+/]{40}$)(~|[a-z0-9_.-]*+|(gs|s3):/)/[\w./-]*"
+)
 _RANDOM = re.compile(
     r"(?<![A-Za-z0-9])(?=[0-9]*+[A-Za-z])(?=[A-Za-z]*+[0-9])[A-Za-z0-9]{12}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
     r"|^[A-Za-z0-9+/]{40}$"
@@ -88,23 +93,30 @@ def _flag_before(words: list[Any], at: int) -> str:
 
 def _in_text(key: str, name: str, text: str) -> list[str]:
     is_variable = bool(name) and not name.startswith("--")
+    if text.startswith("$") and not is_variable:  # The shell's, where a variable's own value would stay as it is.
+        name = "-"
     if _is_credential(name or key.rpartition(".")[2].replace("key", "", key.endswith(".key")), text, is_variable):
         return [text]
     named = ((word or flag, "".join(values)) for word, flag, *values in _ASSIGNMENT.findall(text))
     found = [value for shape in SHAPES for value in shape.findall(text)]
-    return list(dict.fromkeys(found + [value for word, value in named if _is_credential(word, value, False)]))
+    for word, value in named:
+        if value[0] != "$" and _is_credential(word, value, f"{word}=" in text and word.isupper()):
+            found.append(value.removeprefix("Bearer%20"))
+    return list(dict.fromkeys(found))
 
 
 def _is_credential(name: str, value: str, is_variable: bool) -> bool:
     """People choose plain passwords. Programs have many settings about tokens, so there a key must look random."""
-    name = re.sub(r"-|(?<=[a-z])(?=[A-Z])", "_", name).upper()
-    is_password = _PASSWORD.search(name)
-    if len(value) < 4 or not (is_password or _KEY.search(name)) or _HARMLESS.search(name):
+    name = re.sub(r"-|(?<=[a-z])(?=[A-Z])", "_", name).upper().rstrip("0123456789_")
+    is_password = _PASSWORD.search(name) and (value.isdecimal() or not name.endswith("PIN"))
+    if (
+        len(value) < 4
+        or not (is_password or _KEY.search(name))
+        or _HARMLESS.search(name)
+        or _STANDS_FOR_ONE.fullmatch(value)
+    ):
         return False
-    if _STANDS_FOR_ONE.fullmatch(value):
-        return False
-    if is_password and (is_variable or "PASSW" in name or not _PLAIN.fullmatch(value)):
-        return True
-    return (
-        len(value) >= 6 and not _PLAIN.fullmatch(value) if is_variable else looks_random(value) and "://" not in value
-    )
+    if _PLAIN.fullmatch(value):
+        return bool(is_password and (is_variable or "PASSW" in name) and not ("SECRET" in name and "/" in value))
+    is_chosen = is_variable or (is_password and "SECRET" not in name)
+    return len(value) >= 6 if is_chosen else bool(_RANDOM.search(value)) and "://" not in value

@@ -88,7 +88,8 @@ def describe_credential(key: str, place: str) -> str:
     else:
         fix = f"Set secrets.NAME=REFERENCE ({references}), and read $NAME on the host."
     return (
-        f"{key} seems to hold a credential, which must not go into {place}. {fix} If it is none, set not_secret={key}."
+        f"{key} seems to hold a credential, which must not go into {place}. {fix} "
+        f"If it is none, set not_secret={key}, or add it to that list."
     )
 
 

@@ -22,6 +22,7 @@ def parse_override(word: str) -> dict[str, Any]:
     """
     key, equals, text = word.partition("=")
     if not (equals and _is_key(key)):
+        word = re.sub(r"(?s)(?<=[: ]).+", "…", word) if re.match(r"(env|secrets|engine)\.", word) else word
         raise BadInputError(f"{word!r} is not an override. Write KEY=VALUE, such as hardware.hosts=4.")
     return layer_of(key, Unquoted(text))
 

@@ -112,3 +112,18 @@ def test_a_pointer_never_passes_for_its_file(with_lfs, monkeypatch):
     monkeypatch.setattr(shutil, "which", lambda name: name == "git")
     with pytest.raises(UnavailableError, match="git-lfs is not installed"):
         files(with_lfs, "image.revision=main")
+
+
+def test_the_specs_own_env_file_stays_out_whatever_its_name(tmp_path):
+    folder = write(tmp_path / "source", FILES | {"settings": "UPSTREAM=a"})
+
+    assert files(folder, f"env_file={folder}/settings") == {}
+
+
+@pytest.mark.parametrize("part", [".", "part"])
+def test_the_rules_of_another_users_repository_hold(tmp_path, monkeypatch, part):
+    commit(top := tmp_path / "top", {".gitignore": "*.pem", f"{part}/Dockerfile": "FROM scratch\n"})
+    write(top, {".git/info/exclude": "*.key", f"{part}/sub/a.pem": "", f"{part}/a.key": "", f"{part}/kept": ""})
+    monkeypatch.setenv("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1")
+
+    assert list(files(top / part)) == ["kept"]
