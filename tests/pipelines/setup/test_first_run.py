@@ -66,7 +66,8 @@ def test_a_preset_goes_from_an_empty_project_to_a_run_and_a_scheduled_run(projec
 
     with as_told(project, project.json("setup", *shlex.split(words))["script"]):
         first = assert_passes(project, words)
-        project.json("schedule", "create", *shlex.split(words), "--engine=vertex", "--cron=0 3 * * *")
+        frozen = ["--frozen"] if preset.startswith(("axlearn", "maxtext")) else []  # They build the user's checkout.
+        project.json("schedule", "create", *shlex.split(words), "--engine=vertex", "--cron=0 3 * * *", *frozen)
         project.vertex.fire(*project.vertex.schedules)
         said = project.run_pipeline()
         history = project.json("history")
