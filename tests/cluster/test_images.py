@@ -90,6 +90,7 @@ def test_a_compiled_component_runs_in_the_steps_image(namespace, steps_image):
         container = yaml.safe_load(file)["deploymentSpec"]["executors"]["exec-build-image"]["container"]
     values = {
         "spec": "hello",
+        "compiled": "",
         "overrides": "results=/tmp/results",
         "site": "",
         "run_id": "in-a-pod",
