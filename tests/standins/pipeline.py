@@ -38,9 +38,9 @@ def pipeline_problems(pipeline, parameters):
 class Processes:
     """Runs each container's command on this machine, in a folder of its own. The image is not used."""
 
-    def __init__(self, env=None, *, start=WarmProcess):
+    def __init__(self, env=None, *, start=WarmProcess, cwd=None):
         self.env = env or {}  # What the engine adds to a step's environment.
-        self._start, self._running, self._kills = start, set(), 0
+        self._start, self._cwd, self._running, self._kills = start, cwd, set(), 0
 
     def run(self, container, command_for):
         with tempfile.TemporaryDirectory() as folder:
@@ -49,7 +49,7 @@ class Processes:
             path = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
             given = {each["name"]: each["value"] for each in container.get("env", ())}
             env = os.environ | path | given | self.env
-            process = self._start(command_for(str(output), folder), cwd=folder, env=env, log=log)
+            process = self._start(command_for(str(output), folder), cwd=self._cwd or folder, env=env, log=log)
             self._running.add(process)
             if self._kills != kills:  # While it started.
                 _kill(process)
@@ -201,7 +201,8 @@ class Executes:
 
     def on_one_machine(self):
         """Steps do share this machine here, so they may as well be told nothing else. Each is a new interpreter."""
-        self.containers = lambda: Processes(start=cold_process)
+        cwd = Path(tempfile.mkdtemp(dir=Path.cwd()))  # A local host works there, and outlives the step that starts it.
+        self.containers = lambda: Processes(start=cold_process, cwd=cwd)
 
     def execute(self, key, pipeline, parameters, job_id):
         execution = self.executions[key] = Execution(
