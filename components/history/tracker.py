@@ -121,7 +121,9 @@ class Tracker:
 
     def _accepted_mode(self) -> Level | None:
         """The runs like the one that was accepted. They are a slow mode for as long as they keep coming."""
-        is_alike = [self.accepted and abs(each.log - self.baseline[0].log) < JUMP / 2 for each in self.baseline]
+        if not self.accepted:
+            return None
+        is_alike = [abs(each.log - self.baseline[0].log) < JUMP / 2 for each in self.baseline]
         alike = _values(list(compress(self.baseline, is_alike)))
         return Level.of(alike, self.carried) if any(is_alike[-LUCKY_RUNS:]) else None
 

@@ -53,7 +53,7 @@ def open_repository(spec: Spec) -> Iterator[Repository]:
 
 def work_tree(spec: Spec) -> Path:
     """The top of the repository on this machine that holds the source."""
-    if not (top := git.output(_source_folder(spec), "rev-parse", "--show-toplevel")):
+    if not (top := git.output(source_folder(spec), "rev-parse", "--show-toplevel")):
         raise BadInputError(
             f"Revisions need a git repository, and {_label(spec)} is in none. "
             "Run this inside one, or set image.source to a repository's folder or URL."
@@ -69,10 +69,10 @@ def check_out(spec: Spec, folder: Path, check: Callable[[], None]) -> Path:
         return folder
     top = work_tree(spec)
     git.fetch(str(top), Repository(top, _label(spec)).resolve(revision or "HEAD"), folder, token=None, check=check)
-    _copy_included(spec, folder / _source_folder(spec).relative_to(top))
+    _copy_included(spec, folder / source_folder(spec).relative_to(top))
     # The local target runs a program in the working directory, whatever the source is.
     runs_here = spec.target.is_local and Path.cwd().is_relative_to(top)
-    inside = (Path.cwd() if runs_here else _source_folder(spec)).relative_to(top)
+    inside = (Path.cwd() if runs_here else source_folder(spec)).relative_to(top)
     if not (folder / inside).is_dir():
         raise BadInputError(f"Revision {revision} has no folder {inside}. Run this from a folder that it has.")
     return folder / inside
@@ -82,7 +82,7 @@ def _copy_included(spec: Spec, folder: Path) -> None:
     """No revision has the files of `image.include`, so each gets those that are in the work tree now."""
     if not spec.image.include:
         return
-    source = _source_folder(spec)
+    source = source_folder(spec)
     ignore = GitIgnore(source, spec.image.include)
     entries = Tree(source, label=_label(spec), git=ignore).entries(spec.image.max_source_mb)
     refuse_unmatched(spec.image.include, [each.name for each in entries], _label(spec))
@@ -91,7 +91,7 @@ def _copy_included(spec: Spec, folder: Path) -> None:
     )
 
 
-def _source_folder(spec: Spec) -> Path:
+def source_folder(spec: Spec) -> Path:
     return Path(spec.image.source or ".").expanduser().resolve()
 
 

@@ -15,7 +15,7 @@ from components.core.text import near_match
 from components.images import archive, git
 from components.images.context import Entry, Tree
 from components.images.ignore import GitIgnore, refuse_unmatched
-from components.images.repository import check_out
+from components.images.repository import check_out, source_folder
 from components.spec.image import source_kind
 from components.spec.model import Spec
 
@@ -103,7 +103,7 @@ def _from_folder(spec: Spec, folder: Path, headers: dict[str, str] | None = None
 
 def _env_file_in(spec: Spec, folder: Path) -> Path | None:
     """Where the spec's env file would be in `folder`, which is the source or a checkout of it."""
-    source, read = Path(spec.image.source or ".").expanduser().resolve(), spec.origin and spec.origin.env_file
+    source, read = source_folder(spec), spec.origin and spec.origin.env_file
     return folder.resolve() / Path(read).relative_to(source) if read and Path(read).is_relative_to(source) else None
 
 

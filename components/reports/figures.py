@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import partial
+from itertools import compress
 
 from markupsafe import Markup
 
@@ -28,22 +29,22 @@ def step_time_figure(series: Series, median: float | None) -> Markup | None:
     if not points:
         return None
     counted = steady_points(series)
-    steady, warmup = counted or points, {step for step, _ in points} - {step for step, _ in counted}
+    steady, left_out = counted or points, {step for step, _ in points} - {step for step, _ in counted}
     y = Axis.over((seconds for _, seconds in steady), partial(format_metric, "step_time_s"))
     x = _step_axis(points)
     chart = Chart("Step time at each step", x, y, "step")
     if median is not None and y.low <= median <= y.high:
         chart.line([(x.low, median), (x.high, median)], "median")
     _trace(chart, steady)
-    for step, seconds in [point for point in points if point[0] in warmup][:_MOST_DOTS]:
+    for step, seconds in [point for point in points if point[0] in left_out][:_MOST_DOTS]:
         chart.dot((step, seconds), "hollow", f"Step {step:.0f}, left out: {format_metric('step_time_s', seconds)}")
     return chart.svg()
 
 
 def steady_points(series: Series) -> list[Pair]:
-    """Each step's time, without the warm-up."""
-    warmup = {step for step, is_warmup in zip(series.steps, series.left_out, strict=False) if is_warmup}
-    return [point for point in _drawable(series.steps, series.seconds) if point[0] not in warmup]
+    """Each step's time, without those that are left out."""
+    left_out = set(compress(series.steps, series.left_out))
+    return [point for point in _drawable(series.steps, series.seconds) if point[0] not in left_out]
 
 
 def loss_figure(series: Series) -> Markup | None:

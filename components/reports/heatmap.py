@@ -29,7 +29,7 @@ class HeatMap:
 
 def heat_map(series: Series) -> HeatMap | None:
     """A cell that covers several hosts or steps shows the slowest, so that a lone straggler stays visible."""
-    steady = [not is_warmup for is_warmup in series.left_out] or [True] * len(series.steps)
+    steady = [not each for each in series.left_out] or [True] * len(series.steps)
     steps = list(compress(series.steps, steady))
     step_times = [each for each in compress(series.seconds, steady) if 0 < each < math.inf]
     # Every host waits for the slowest, so only the time that a host spends on its own tells them apart.

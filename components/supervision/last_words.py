@@ -63,14 +63,12 @@ def read_last_words(seen: HostProgress, exit_code: int | None, ended_at: float) 
     recent = (without_colours(line.text)[:_LONGEST_LINE] for line in since_step if line.time > ended_at - _RECENT_S)
     lines = [line for line in recent if line.strip() and (EXCEPTION.match(line) or not _HARMLESS.match(line))]
     headlines = [index for index, line in enumerate(lines) if starts_an_error(line)]
-    if headlines:  # What goes wrong as Python exits comes after the error that ended it.
-        lines = lines[
-            : next((at for at, line in enumerate(lines) if at > headlines[0] and line.startswith(AT_EXIT)), None)
-        ]
-        headlines = [at for at in headlines if at < len(lines)]
-    else:
+    if not headlines:
         words = _judged(lines[-1:], seen) if lines and exit_code not in _FAULTS else LastWords(Cause.ERROR)
         return words._replace(may_be_an_echo=words.may_be_an_echo or any(map(_PEER_GONE.search, lines)))
+    # What goes wrong as Python exits comes after the error that ended it.
+    at_exit = next((at for at in range(headlines[0] + 1, len(lines)) if lines[at].startswith(AT_EXIT)), len(lines))
+    lines, headlines = lines[:at_exit], [at for at in headlines if at < at_exit]
     # A program that raises often complains about its peers as it exits, so its own error comes first.
     messages = [lines[start:end] for start, end in zip(headlines, [*headlines[1:], None], strict=True)]
     own = (each for each in reversed(messages) if not (_PEER_GONE.search(each[0]) or _CONNECTION_LOST.search(each[0])))

@@ -35,8 +35,8 @@ def site_with(words: Sequence[str]) -> str:
     kept = "".join(_EDITOR_LINE.findall(text))
     text = kept + _HEADER + write_document(after)
     spec = load_spec(NO_SPEC, site=text, called=f"{SITE_FILE}, with these changes,")
-    written = credentials_in(before)
-    refuse((key for key in withheld_keys(spec) if credentials_in(after).get(key) != written.get(key)), SITE_FILE)
+    old, new = credentials_in(before), credentials_in(after)
+    refuse((key for key in withheld_keys(spec) if new.get(key) != old.get(key)), SITE_FILE)
     return text
 
 

@@ -1,4 +1,4 @@
-"""Commands on the results of single runs: show, compare and accept."""
+"""Commands on the results of single runs: show, steps, compare and accept."""
 
 import csv
 import json
