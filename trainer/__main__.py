@@ -8,6 +8,8 @@ import traceback
 from typing import NoReturn
 
 from trainer.config import VARIABLE, Config, TrainerError
+from trainer.observer.host import Host, stacks_interval
+from trainer.observer.process import Observer
 from trainer.records import EXIT_PREEMPTED, Failed, Phase
 from trainer.reporter import Reporter
 from trainer.watchdog import Watchdog
@@ -17,7 +19,9 @@ def _work(config: Config, reporter: Reporter, watchdog: Watchdog) -> int:
     gc.disable()  # Importing and tracing make a million objects and little garbage. The training loop turns it on.
     from trainer import gang
 
-    gang.join(config, reporter)
+    observer = Observer(Host(stacks_every_s=stacks_interval(config.stall_s, config.first_step_s)), sys.modules["jax"])
+    observer.attach()
+    gang.join(config, reporter, observer)
     finished = True
     if config.probing:
         from trainer.probe import probe
@@ -32,6 +36,7 @@ def _work(config: Config, reporter: Reporter, watchdog: Watchdog) -> int:
 
         hello(reporter)
     reporter.enter(Phase.FINISH)
+    observer.finish()
     gang.leave()
     if not finished:
         return EXIT_PREEMPTED

@@ -1,10 +1,8 @@
 """Meeting the other hosts, and checking that the devices are the ones asked for."""
 
-import contextlib
 import itertools
 import math
 import os
-import platform
 import socket
 import time
 from collections.abc import Callable
@@ -12,10 +10,11 @@ from importlib import import_module
 from typing import Any
 
 import jax
-import jaxlib.version
 
 from trainer import __version__
 from trainer.config import Config, TrainerError
+from trainer.observer.joining import bypass_proxy
+from trainer.observer.process import Observer
 from trainer.records import Joined, Phase
 from trainer.reporter import Reporter
 
@@ -24,7 +23,7 @@ _meetings = (f"meshmark-{number}" for number in itertools.count())
 _MEETING_TIMEOUT_MS = 24 * 3600 * 1000  # Supervision ends a stall long before.
 
 
-def join(config: Config, reporter: Reporter) -> None:
+def join(config: Config, reporter: Reporter, observer: Observer) -> None:
     reporter.enter(Phase.JOINING)
     if config.platform == "cpu":
         jax.config.update("jax_num_cpu_devices", config.devices_per_host)
@@ -40,7 +39,7 @@ def join(config: Config, reporter: Reporter) -> None:
     if hosts > 1:
         _connect(config, reporter, hosts)
     _check_devices(config, hosts)
-    reporter.summary.environment.update(_environment())
+    reporter.summary.environment.update(observer.environment, trainer=__version__)
     reporter.send(Joined(environment=reporter.summary.environment))
 
 
@@ -89,9 +88,7 @@ def _connect(config: Config, reporter: Reporter, hosts: int) -> None:
     address, host = os.environ["JAX_COORDINATOR_ADDRESS"], host_number()
     name, _, port = address.rpartition(":")
     name = name.strip("[]")
-    # gRPC would send the hosts' own traffic to a proxy. It reads this variable first, and other clients ignore it.
-    bypassed = os.environ.get("no_grpc_proxy") or os.environ.get("no_proxy")  # noqa: SIM112
-    os.environ["no_grpc_proxy"] = f"{bypassed},{name}" if bypassed else name  # noqa: SIM112
+    bypass_proxy(name)
     jax.config.update("jax_check_proxy_envs", False)
     jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM.
     # Supervision enforces the limits, and can name the host at fault. These waits are only for when it has gone.
@@ -165,35 +162,3 @@ def _check_devices(config: Config, hosts: int) -> None:
         raise TrainerError(f"{wanted}, but JAX sees {len(local)}. Check hardware.devices_per_host and the machine.")
     if jax.device_count() != hosts * config.devices_per_host:
         raise TrainerError(f"{wanted}, but the {hosts} hosts together have {jax.device_count()}.")
-
-
-def _environment() -> dict[str, Any]:
-    device = jax.local_devices()[0]
-    facts = {
-        "trainer": __version__,
-        "python": platform.python_version(),
-        "jax": jax.__version__,
-        "jaxlib": jaxlib.version.__version__,
-        "platform": device.platform,
-        "device_kind": device.device_kind,
-        "runtime": " ".join(device.client.platform_version.split()),
-        "driver": _first_line("/proc/driver/nvidia/version", "NVRM version"),
-        "nccl": _nccl_version() if device.platform == "gpu" else None,
-        "processor": _first_line("/proc/cpuinfo", "model name"),
-        "xla_flags": os.environ.get("XLA_FLAGS"),
-        "libtpu_flags": os.environ.get("LIBTPU_INIT_ARGS"),
-    }
-    return {key: value for key, value in facts.items() if value}
-
-
-def _nccl_version() -> str | None:
-    """Its package is named for the CUDA release, as in nvidia-nccl-cu12."""
-    from importlib.metadata import distributions
-
-    return next((each.version for each in distributions() if (each.name or "").startswith("nvidia-nccl-cu")), None)
-
-
-def _first_line(path: str, label: str) -> str | None:
-    with contextlib.suppress(OSError), open(path, errors="replace") as lines:  # noqa: PTH123
-        return next((line.partition(":")[2].strip() for line in lines if line.startswith(label)), None)
-    return None

@@ -1,4 +1,4 @@
-"""A thread that works while the main one is stuck in native code: heartbeats, stack dumps, SIGTERM and expiry."""
+"""A thread that works while the main one is stuck in native code: heartbeats, SIGTERM and expiry."""
 
 import faulthandler
 import os
@@ -9,8 +9,8 @@ import time
 from typing import NoReturn
 
 from trainer.config import Config
-from trainer.records import Failed, Heartbeat, Phase
-from trainer.reporter import Position, Reporter
+from trainer.records import Failed, Heartbeat
+from trainer.reporter import Reporter
 
 EXIT_EXPIRED = 124  # As timeout(1).
 
@@ -19,14 +19,7 @@ class Watchdog:
     def __init__(self, reporter: Reporter, config: Config, expires_at: float) -> None:
         self._reporter = reporter
         self._stall_s = config.stall_s
-        self._limits_s = {
-            Phase.STARTUP: config.start_s,
-            Phase.JOINING: config.start_s,
-            Phase.RESTORE: config.first_step_s,
-            Phase.COMPILE: config.first_step_s,
-        }
         self._expires_at = expires_at
-        self._dumped: Position | None = None
         self._deferring = False
         self.signalled = False
 
@@ -61,7 +54,6 @@ class Watchdog:
                     self._reporter.send(Heartbeat(step=step, phase=phase))
                     next_beat = time.monotonic() + interval
                 self._check_expiry()
-                self._check_progress()
                 self._take_signals(wait_s=min(1.0, interval / 2))
         except OSError:  # The log is closed or its disk is full. Nobody could tell what this host does.
             os._exit(1)
@@ -78,11 +70,3 @@ class Watchdog:
         if time.time() >= self._expires_at:
             self._reporter.send(Failed(message="The run is past its expiry (limits.queue and limits.total)."))
             os._exit(EXIT_EXPIRED)
-
-    def _check_progress(self) -> None:
-        position = self._reporter.position
-        idle_s = time.monotonic() - position.since
-        if idle_s > 0.7 * self._limits_s.get(position.phase, self._stall_s) and position != self._dumped:
-            self._dumped = position
-            self._reporter.say(f"No progress for {idle_s:.0f} s in step {position.step}, phase {position.phase}:")
-            faulthandler.dump_traceback(all_threads=True)

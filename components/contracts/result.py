@@ -96,7 +96,10 @@ class Environment(Part):
 
     nodes: list[str] | None = None
     processor: str | None = None
-    platform: str | None = None
+    observed: bool | None = None  # Whether JAX was seen on every host. None in results from before 0.3.
+    backend: str | None = None
+    processes: int | None = None
+    devices: int | None = None
     device_kind: str | None = None
     driver: str | None = None
     runtime: str | None = None
@@ -105,6 +108,7 @@ class Environment(Part):
     jaxlib: str | None = None
     libtpu: str | None = None
     nccl: str | None = None
+    packages: dict[str, str] | None = None
     trainer: str | None = None
     xla_flags: str | None = None
     libtpu_flags: str | None = None
@@ -262,6 +266,19 @@ class Comparison(Part):
         return Comparison(**{name: value for name, value in self if value is not None})
 
 
+class CompiledProgram(_WithoutNulls):
+    """Its figures are for one device, and count the body of a loop once."""
+
+    name: str
+    where: str = ""
+    hash: str | None = None
+    compilations: int = 1
+    compile_s: float = 0.0
+    flops: int | None = None
+    memory_bytes: dict[str, int] = Field(default_factory=dict)
+    collectives: dict[str, dict[str, int]] = Field(default_factory=dict)
+
+
 class HostResult(Stored):
     host: int
     where: str = ""
@@ -297,5 +314,6 @@ class Result(Stored):
     environment: Environment = Field(default_factory=Environment)
     hardware: HardwareResult = Field(default_factory=HardwareResult)
     hosts: list[HostResult] = Field(default_factory=list)
+    programs: list[CompiledProgram] = Field(default_factory=list, exclude_if=lambda programs: not programs)
     attempts: list[AttemptResult] = Field(default_factory=list)
     spec: dict[str, Any] = Field(default_factory=dict)  # Plain data, so that it opens whatever the spec becomes.

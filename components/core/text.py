@@ -54,3 +54,7 @@ def printable(text: str) -> str:
 
 def without_colours(text: str) -> str:
     return _ESCAPES.sub("", text) if "\x1b" in text else text
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"

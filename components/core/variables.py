@@ -4,3 +4,5 @@
 OWNER_VARIABLE = "MESHMARK_OWNER_PID"
 # For the command and the steps. Pydantic would read every installed package's metadata, in search of plug-ins.
 NO_PLUGINS = {"PYDANTIC_DISABLE_PLUGINS": "true"}
+# A folder that a target removes with its gang, where hosts outlive it. A container needs none.
+SCRATCH_VARIABLE = "MESHMARK_SCRATCH"

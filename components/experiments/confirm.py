@@ -3,10 +3,11 @@
 import math
 
 from components.contracts.experiment import ExperimentResult, MetricChange, Verdict
-from components.contracts.result import Cause, MetricVerdict, Result
+from components.contracts.result import Cause, Change, MetricVerdict, Result
 from components.core.errors import BadInputError, MeshmarkError
 from components.experiments.driver import drive
 from components.experiments.planning import Budget, ab_plan, at_revision
+from components.history.changes import changed_packages, describe_changes
 from components.history.confirmation import in_doubt, settled, unconfirmed
 from components.history.index import entries_before
 from components.reports.experiment import in_percent
@@ -36,9 +37,18 @@ def confirm(run: Run, result: Result, owner: Owner | None) -> Result:
     causes = {name: _cause(each, measured[name]) for name, each in doubted.items() if name in measured}
     for cause in (Cause.CHANGE, Cause.ENVIRONMENT, Cause.NOISE):
         names = [name for name, each in causes.items() if each is cause]
+        if names and cause is Cause.ENVIRONMENT and (packages := _changed_packages(run, result)):
+            finding = f"The slowness is real, and came with other packages: {describe_changes(packages)}."
+            return settled(result, None, experiment.id, f"{finding} The A/B found the last good version as slow.")
         if names and (cause is not Cause.NOISE or len(names) == len(doubted)):
             return settled(result, cause, experiment.id, _finding(cause, names[0], doubted[names[0]], found))
     return unconfirmed(result, f"In the A/B {experiment.id}, A is the last good run and B this one. {found.reason}")
+
+
+def _changed_packages(run: Run, result: Result) -> list[Change]:
+    """Without an image, both sides of the A/B have today's."""
+    good = Run(run.blobs, result.comparison.changed_since or "").result()
+    return changed_packages(good, result) if good else []
 
 
 def _confirmed_earlier(run: Run, result: Result, doubted: dict[str, MetricVerdict]) -> str | None:

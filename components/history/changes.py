@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from typing import Any
@@ -31,6 +31,11 @@ _LIKELIEST_CAUSES = (
     "xla_flags",
     "libtpu_flags",
 )
+# Results from before the observer lack these, or have a guess in their place.
+_SINCE_THE_OBSERVER = (
+    *("observed", "backend", "platform", "processes", "devices", "device_kind", "runtime", "python", "jax", "jaxlib"),
+    *("libtpu", "nccl", "xla_flags", "libtpu_flags", "workload.observe", "workload.gang"),
+)
 _DIFFERS_EVERY_RUN = ("nodes", "profile", "image_origin", "image_tag", "build_log")
 
 
@@ -43,11 +48,28 @@ def changes_between(
     if not after.outcome.is_sound:
         # A run that broke early has not reported its versions, which is not a change of them.
         new |= {name: old.get(name) for name in _flat(before.environment.to_json()) if new.get(name) is None}
-    # Earlier releases did not record these.
-    old |= {name: new.get(name) for name in ("nodes", "step_timing") if old.get(name) is None}
+    for side, result in ((old, before), (then, first_bad or after)):
+        side |= {name: new.get(name) for name in list(_not_comparable(result, after, side, new))}
     then = new if first_bad is None else then
     found = [_dated(change, old, then, new) for change in differences(old, new)]
     return sorted(found, key=lambda change: change.at_first_bad == change.before)[:MOST_CHANGES]
+
+
+def changed_packages(before: Result, after: Result) -> list[Change]:
+    old, new = before.environment.packages, after.environment.packages
+    return differences(old, new) if old and new else []
+
+
+def _not_comparable(before: Result, after: Result, old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[str]:
+    """What one of two runs did not record is no change."""
+    has_packages = before.environment.packages and after.environment.packages
+    unknown = _SINCE_THE_OBSERVER if before.environment.observed is None else ()
+    for name in {**old, **new}:
+        if name.startswith("packages."):
+            yield from [name] * (not has_packages)
+        elif name in unknown and None in (old.get(name), new.get(name)):
+            yield name
+    yield from (name for name in ("nodes", "step_timing") if old.get(name) is None)
 
 
 def _without_secrets(
@@ -117,9 +139,13 @@ def _settings_and_environment(result: Result) -> dict[str, Any]:
         name: value for name, value in result.environment.to_json().items() if name not in _DIFFERS_EVERY_RUN
     }
     spec = {name: value for name, value in result.spec.items() if name not in _UNRELATED}
+    # A new lock file changes many, so they follow the spec. Those that have fields of their own are named once.
+    environment.pop("packages", None)
+    named = environment.keys() & _LIKELIEST_CAUSES
+    packages = {name: version for name, version in (result.environment.packages or {}).items() if name not in named}
     # A cluster may give each run new nodes, so they come last. As words, only those that differ are shown.
     nodes = {"nodes": " ".join(result.environment.nodes or ()) or None}
-    return dict.fromkeys(_LIKELIEST_CAUSES) | _flat(environment) | _flat(spec) | nodes
+    return dict.fromkeys(_LIKELIEST_CAUSES) | _flat(environment) | _flat(spec) | _flat(packages, "packages.") | nodes
 
 
 def _flat(data: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

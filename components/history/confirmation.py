@@ -22,7 +22,8 @@ def unconfirmed(result: Result, why: str) -> Result:
     return result.model_copy(update={"notes": [f"The verdict is unconfirmed. {why}", *result.notes]})
 
 
-def settled(result: Result, cause: Cause, experiment_id: str, finding: str) -> Result:
+def settled(result: Result, cause: Cause | None, experiment_id: str, finding: str) -> Result:
+    """With no `cause`, the slowness is real and its cause is open."""
     doubted = in_doubt(result)
     metrics = result.comparison.metrics | {name: _settled(name, each, cause, result) for name, each in doubted.items()}
     comparison = result.comparison.model_copy(update={"metrics": metrics, "cause": cause, "experiment": experiment_id})
@@ -41,7 +42,7 @@ def settled(result: Result, cause: Cause, experiment_id: str, finding: str) -> R
     )
 
 
-def _settled(name: str, standing: MetricVerdict, cause: Cause, result: Result) -> MetricVerdict:
+def _settled(name: str, standing: MetricVerdict, cause: Cause | None, result: Result) -> MetricVerdict:
     if standing.status == Status.REGRESSED and cause is not Cause.NOISE:
         return standing
     value, baseline = (format_metric(name, each or 0) for each in (standing.value, standing.baseline))

@@ -12,6 +12,7 @@ from pydantic_core import from_json
 
 from components.contracts.logs import LogLine
 from components.measure.losses import LossWatch
+from components.measure.observations import Observation, Observed
 from components.measure.own_metrics import MetricValues
 from components.measure.parsers import parser_for
 from components.measure.samples import BARE, Drawing, Environment, Loss, Report
@@ -63,6 +64,8 @@ class ProcessLog:
     missing: int = 0  # Records that were numbered but never arrived.
     last_number: int = -1
     lacks_first_records: bool = False
+    has_first_line: bool = False
+    observed: Observed = field(default_factory=Observed)
 
 
 class HostLog:
@@ -93,9 +96,13 @@ class HostLog:
                 self.losses.see_loss(record.loss, record.step)
                 if record.step is not None:
                     log.counters[BARE].add(record.step, record.t, math.nan, record.loss)
+            elif isinstance(record, Observation):
+                log.observed.see(record)
+                continue
             elif isinstance(record, Environment):
-                if log.counters:
+                if log.counters or log.has_first_line:
                     self.processes.append(log := ProcessLog(source.attempt))
+                log.has_first_line = True
                 log.started_at, log.knows_its_start, log.environment = self.last_at, True, dict(record.facts)
                 continue
             elif record and is_trainer:
@@ -131,7 +138,7 @@ class HostLog:
         elif isinstance(record, Span):
             log.spans.append(record)
         elif isinstance(record, Started):
-            log.started_at, log.knows_its_start = record.process_started_at, True
+            log.started_at, log.knows_its_start, log.has_first_line = record.process_started_at, True, True
         elif isinstance(record, Joined):
             log.environment |= record.environment
         elif isinstance(record, Measured | Summary):

@@ -10,7 +10,7 @@ from typing import Any
 from components.blobs.base import DamagedError, is_remote
 from components.contracts.result import AttemptResult, Environment, HardwareResult, HostResult, Result, TimeParts
 from components.core.outcome import Outcome
-from components.core.text import name_hosts
+from components.core.text import counted, name_hosts
 from components.measure.goodput import is_written_in_bursts, split_time, tells_of_all_steps
 from components.measure.host_logs import LogSource
 from components.measure.metrics import host_metrics
@@ -105,14 +105,16 @@ def measure(run: Run) -> tuple[Result, StepTable]:
         if any(each.log.missing for each in processes)
         or (finished and read.expected.writes_records and not processes[-1].log.summary)
     ]
-    other_network = read.other_network()
+    other_network, mismatch = read.other_network(), read.observed.mismatch()
     changes: dict[str, Any] = {
         "metrics": metrics,
         "time": parts,
         "hosts": hosts,
         "stragglers": sorted(stragglers),
+        "programs": read.observed.programs(),
         "notes": [
             *filter(None, [result.outcome is not Outcome.PASSED and read.bad_loss()]),
+            *([mismatch.reason] if mismatch and result.outcome not in (Outcome.PASSED, Outcome.INVALID) else []),
             *read.notes(),
             *notes,
             *result.notes,
@@ -130,7 +132,7 @@ def measure(run: Run) -> tuple[Result, StepTable]:
     if result.outcome is Outcome.PASSED:
         invalid = read.why_invalid(held_s=held_s, unread=cut)
         changes["outcome"] = Outcome.INVALID if invalid else Outcome.PASSED
-        changes["reason"] = invalid or _success(len(hosts), metrics, result.restarts)
+        changes["reason"] = invalid or _success(read, metrics, result.restarts)
     return result.model_copy(update=changes), read.table
 
 
@@ -221,6 +223,7 @@ def _environment(run: Run, read: Reading) -> dict[str, Any]:
     for processes in reversed(read.hosts):  # Host 0 has the last word.
         for each in processes:
             environment |= each.log.environment
+    environment |= read.observed.environment()
     # Hosts wait for each other, so one slower processor among them matters.
     if processors := {name for processes in read.hosts if (name := processes[-1].log.environment.get("processor"))}:
         environment["processor"] = "; ".join(sorted(processors))
@@ -249,11 +252,16 @@ def _cost(run: Run, metrics: dict[str, float], *, held_s: float) -> dict[str, fl
     return cost
 
 
-def _success(hosts: int, metrics: dict[str, float], restarts: int) -> str:
-    who = "1 host" if hosts == 1 else f"{hosts} hosts"
+def _success(read: Reading, metrics: dict[str, float], restarts: int) -> str:
+    hosts, is_observed = len(read.hosts), read.observed.is_whole or read.expected.writes_records
+    is_gang = hosts == 1 or (is_observed and read.expected.devices.is_gang)
     if "step_time_s" in metrics:
-        what = f"trained at {metrics['step_time_s']:.4g} s a step"
+        what = f"{'trained' if is_gang else 'ran'} at {metrics['step_time_s']:.4g} s a step"
     else:
         what = f"agreed on an all-reduce of {metrics['psum']:g}" if "psum" in metrics else "finished"
-    after = f", after {restarts} restart{'s' if restarts > 1 else ''}" if restarts else ""
-    return f"{who} {what}{after}."
+    who = counted(hosts, "host") if is_gang else f"On each of {hosts} hosts, the program"
+    after = f", after {counted(restarts, 'restart')}" if restarts else ""
+    joined = ", nor whether the hosts joined" if read.expected.devices.hosts_in_world > 1 else ""
+    return f"{who} {what}{after}." + (
+        "" if is_observed else f" JAX was not observed, so its devices are not known{joined}."
+    )

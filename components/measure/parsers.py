@@ -8,12 +8,14 @@ from typing import Protocol
 from components.contracts.logs import ENVIRONMENT_PREFIX, LogLine
 from components.core.text import without_colours
 from components.measure.numbers import named_loss
+from components.measure.observations import read_observation
 from components.measure.progress_bars import CURSOR_UP, KerasBars, TqdmBars, bar_in
 from components.measure.samples import Activity, Environment, Loss, Report
 from components.measure.step_lines import StepLines, find_axlearn, find_json, find_maxtext, pattern_finder
 from components.spec.command import BARS
 from components.spec.model import Spec
 from components.workloads.environment import read_environment
+from trainer.observer.host import MARK
 from trainer.records import Record, decode
 
 _FINDERS = {"json": find_json, "maxtext": find_maxtext, "axlearn": find_axlearn}
@@ -46,6 +48,8 @@ class Parser:
 
     def __call__(self, line: LogLine) -> Record | None:
         time, text = line
+        if text.startswith(MARK):
+            return read_observation(text)
         begun_at, self._last_at = self._last_at, time
         if text.startswith(ENVIRONMENT_PREFIX):  # A new process.
             self._format = self._new_format()
@@ -94,7 +98,7 @@ class Parser:
 def parser_for(spec: Spec) -> Callable[[LogLine], Record | None]:
     """For the lines of one host's log, in order: the record in each, if any."""
     if (section := spec.workload).kind != "command":
-        return lambda line: decode(line.text)
+        return lambda line: read_observation(line.text) if line.text.startswith(MARK) else decode(line.text)
     return Parser(section.parser, section.pattern, ignore=section.ignore, steps=section.steps)
 
 

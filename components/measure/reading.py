@@ -7,6 +7,7 @@ from functools import partial
 from components.core.text import name_hosts, printable
 from components.measure.host_logs import HostLog, LogSource
 from components.measure.metrics import run_metrics, step_time
+from components.measure.observed import ObservedRun
 from components.measure.own_metrics import own_metrics
 from components.measure.parsers import wanted_lines
 from components.measure.passes import Process, build_table
@@ -23,6 +24,7 @@ _NAMED_BARS = 4
 # Room for a timer whose steps overlap, and for a target that gives whole seconds.
 _MOST_CLAIMED_SHARE, _CLAIMED_SLACK_S = 1.2, 1.0
 _NEARLY_ALL_STEPS = 0.9
+_PER_DEVICE = ("tflops_per_device", "mfu")
 _COUNT_UP = "Print a step that only rises, and keep other lines, such as an evaluation's, from matching the parser."
 
 
@@ -33,7 +35,12 @@ class Reading:
             self.logs = list((pool.map if threads > 1 else map)(partial(HostLog, spec), sources))
         self.table, self.hosts = build_table(self.logs, self.expected)
         own, self._own_notes = own_metrics(spec.own_metrics, [log.metrics for log in self.logs])
-        self.metrics = run_metrics(self.table, self.hosts, self.expected, spec.machines) | own
+        self.observed = ObservedRun(self.hosts, self.expected.devices)
+        self.metrics = run_metrics(self.table, self.hosts, self.expected, spec.machines)
+        self.metrics |= {name: value for name, value in self.observed.metrics().items() if name not in self.metrics}
+        self.metrics |= own
+        if self.observed.mismatch():  # These rest on the spec's devices.
+            self.metrics = {name: value for name, value in self.metrics.items() if name not in _PER_DEVICE}
         if self.bad_loss():
             self.metrics.pop("final_loss", None)
 
@@ -63,6 +70,8 @@ class Reading:
 
     def why_invalid(self, *, held_s: float, unread: Sequence[int] = ()) -> str | None:
         """For a run whose hosts were there for that long. The logs of those in `unread` may lack their ends."""
+        if mismatch := self.observed.mismatch():
+            return mismatch.reason
         if (other := self.other_network()) and (fabric := fabric_in_use(self._spec, self._spec.target.pods)):
             return (
                 f"NCCL on host {other[0]} used the network {other[1]}, not GPUDirect-{fabric.name}. "
@@ -95,7 +104,7 @@ class Reading:
         return None
 
     def notes(self) -> list[str]:
-        notes = list(self._own_notes)
+        notes = [*self._own_notes, *self.observed.notes()]
         every = [each for processes in self.hosts for each in processes]
         if log := next((each.log for each in reversed(every) if each.log.is_bar and len(each.log.counters) > 1), None):
             chosen, *others = (f"`{printable(name)[:60]}`" for name in dict.fromkeys([log.leader, *log.counters]))

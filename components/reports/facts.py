@@ -3,7 +3,7 @@
 import re
 
 from components.contracts.result import Result
-from components.core.text import printable
+from components.core.text import counted, printable
 from components.spec.metrics import METRICS, format_metric, metric
 
 _NOT_IN_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
@@ -48,10 +48,6 @@ def hardware_text(result: Result) -> str:
     devices, slices = result.hardware.devices_per_host or 1, result.hardware.slices or 1
     text = f"{result.hardware.name or ''}, {counted(hosts, 'host')} of {counted(devices, 'device')}"
     return text + (f" in {slices} slices" if slices > 1 else "")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _label(name: str, result: Result) -> str:

@@ -1,9 +1,10 @@
 """A run's report as one HTML page that needs no network and no script."""
 
 import json
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from components.contracts.result import HostResult, Result
+from components.contracts.result import CompiledProgram, HostResult, Result
+from components.core.text import counted
 from components.history.limits import describe_limit
 from components.measure.series import Series
 from components.redaction.redactor import redact_for_display
@@ -12,6 +13,7 @@ from components.reports.figures import loss_figure, step_time_figure, trend_figu
 from components.reports.heatmap import LEGEND, heat_map
 from components.reports.pages import render_page
 from components.reports.sides import Sides
+from components.spec.metrics import format_metric
 
 _MOST_HOSTS = 32
 _MOST_ATTEMPTS = 20
@@ -52,8 +54,27 @@ def render_html(result: Result, series: Series, sides: Sides | None = None) -> s
         attempts=result.attempts[-_MOST_ATTEMPTS:],
         hosts=_notable_hosts(result, stragglers),
         stragglers=stragglers,
+        programs=list(map(_program_row, result.programs)),
+        environment=_environment_rows(result),
         spec=json.dumps(redact_for_display(result.spec), indent=2, ensure_ascii=False),
     )
+
+
+def _environment_rows(result: Result) -> list[tuple[str, Any]]:
+    packages = ", ".join(f"{name} {version}" for name, version in (result.environment.packages or {}).items())
+    return list((result.environment.to_json() | ({"packages": packages} if packages else {})).items())
+
+
+def _program_row(program: CompiledProgram) -> list[str]:
+    temporary = program.memory_bytes.get("temp")
+    return [
+        program.name,
+        program.where,
+        f"{counted(program.compilations, 'time')}, in {format_metric('compile_time_s', program.compile_s)}",
+        "" if program.flops is None else f"{program.flops:.3g}",
+        "" if temporary is None else f"{temporary:,} bytes",
+        ", ".join(f"{kind} of {each.get('bytes', 0):,} bytes" for kind, each in program.collectives.items()),
+    ]
 
 
 def _time_parts(result: Result) -> list[TimePart]:

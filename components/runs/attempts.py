@@ -23,6 +23,7 @@ class Cause(StrEnum):
     LOST = "lost"
     DEVICE_BUSY = "device-busy"
     HARDWARE_FAULT = "hardware-fault"
+    WRONG_DEVICES = "wrong-devices"
     HUNG = "hung"
     QUEUE_LIMIT = "queue-limit"
     START_LIMIT = "start-limit"
@@ -30,6 +31,7 @@ class Cause(StrEnum):
     TOTAL_LIMIT = "total-limit"
 
 
+OUT_OF_TIME = (Cause.HUNG, Cause.START_LIMIT, Cause.FIRST_STEP_LIMIT, Cause.TOTAL_LIMIT)
 OF_A_NODE = (Cause.DEVICE_BUSY, Cause.HARDWARE_FAULT)
 
 

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from components.blobs.base import DamagedError
 from components.contracts.logs import ENVIRONMENT_PREFIX, LogLine
 from components.runs.attempts import Attempt
+from trainer.observer.host import MARK
 
 _FORMAT = 1
 _CHUNK_CHARACTERS = 1 << 20
@@ -46,7 +47,7 @@ def _read_chunk(attempt: Attempt, host: int, number: int) -> tuple[list[LogLine]
 
 def stored_lines(attempt: Attempt, host: int) -> Iterator[LogLine]:
     """What the program printed."""
-    return (line for line in whole_log(attempt, host) if not line.text.startswith(ENVIRONMENT_PREFIX))
+    return (line for line in whole_log(attempt, host) if not line.text.startswith((ENVIRONMENT_PREFIX, MARK)))
 
 
 def whole_log(attempt: Attempt, host: int) -> Iterator[LogLine]:

@@ -72,6 +72,12 @@ class CommandWorkload(Section):
     """How many step records after each start are left out of the step time. By default 3 for `maxtext`, else 1."""
     reporting: Annotated[Literal["all", "host-0", "any"], AnyCase] = "all"
     """Which hosts print their steps: all of them, host 0 alone, or whichever do."""
+    observe: bool = True
+    """Whether to put [the observer](observer.md) into the program's Python processes."""
+    gang: Annotated[Literal["check", "join", "independent"], AnyCase] = "check"
+    """With `check`, JAX must span all hosts. `join` also makes a program join that never asks to. With `independent`,
+    each host works alone.
+    """
     tokens_per_step: Annotated[float, Field(gt=0)] | None = None
     """Over all hosts. It gives `tokens_per_s`."""
     flops_per_step: Annotated[float, Field(gt=0)] | None = None
@@ -85,6 +91,8 @@ class CommandWorkload(Section):
             raise ValueError(f"workload.parser is {self.parser}, which reads no workload.pattern. Set `parser: regex`")
         if self.parser == "none" and self.steps:
             raise ValueError("workload.steps cannot be checked with workload.parser none. Name a parser")
+        if self.gang == "join" and not self.observe:
+            raise ValueError("workload.gang join needs the observer. Remove workload.observe, or join in the program")
         if self.stop_at_steps and not self.steps:
             raise ValueError("workload.stop_at_steps needs workload.steps")
         if self.parser == "regex" and self.pattern is None:

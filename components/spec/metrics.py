@@ -21,6 +21,8 @@ METRICS = {
     "mfu": Metric("MFU", False, "%"),
     "goodput": Metric("Goodput", False, "%"),
     "first_step_s": Metric("Time to first step", True, "s"),
+    "compile_time_s": Metric("Compile time", True, "s"),
+    "recompilations": Metric("Recompilations", True),
     "initial_loss": Metric("Initial loss", True),
     "final_loss": Metric("Final loss", True),
     "held_out_loss": Metric("Held-out loss", True),

@@ -6,6 +6,7 @@ import sys
 from components.contracts.logs import LogLine
 from components.core.retry import restarting_on_error
 from components.core.variables import OWNER_VARIABLE
+from components.measure.observations import Observation
 from components.measure.samples import Environment, Report
 from components.runs.progress import Progress, ProgressWriter
 from components.runs.run import Run
@@ -55,7 +56,7 @@ class _LogRelay:
     def on_line(self, host: int, line: LogLine, record: Record | None) -> None:
         if isinstance(record, Step) and (record.leads if isinstance(record, Report) else host == 0):
             self._step = record
-        if not isinstance(record, Heartbeat | Environment):
+        if not isinstance(record, Heartbeat | Environment | Observation):
             sys.stdout.write(f"{HOST_MARK}{host}] {line.text}\n".encode("ascii", "backslashreplace").decode())
 
     def on_wait(self, attempt: int, waiting: Wait) -> None:

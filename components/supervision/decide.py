@@ -11,16 +11,20 @@ from components.supervision.facts import Ending, Facts, Wait
 from components.supervision.host_progress import HostProgress
 from components.supervision.root_cause import how_it_ended, last_lines, root_cause
 from components.supervision.watchdog import limit, watch
+from components.supervision.wrong_devices import wrong_devices
 
 
 def decide(facts: Facts) -> Ending | Wait:
     # What hosts said before the gang was last admitted, they said in an earlier process.
     since = facts.status.since
     progress = {
-        host: seen if seen.heard_at >= since else _without_messages(seen) for host, seen in facts.progress.items()
+        host: seen if seen.known_at >= since else _without_messages(seen) for host, seen in facts.progress.items()
     }
     facts = replace(facts, progress=progress)
     decision = _assess(facts)
+    is_late = isinstance(decision, Ending) and decision.cause in (Cause.HUNG, Cause.FIRST_STEP_LIMIT)
+    if facts.status.state is GangState.ADMITTED and (wrong := wrong_devices(facts, is_out_of_time=is_late)):
+        return wrong
     if isinstance(decision, Ending) and _failed_after_training(decision, facts):
         return _without_restart(decision, facts)
     out_of_time = facts.first_admitted_at is not None and facts.now - facts.first_admitted_at > facts.limits.total

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from components.contracts.logs import LogLine
 from components.core.text import without_colours
+from components.measure.observations import Observation, Observed
 from components.measure.samples import Activity, Drawing, Environment, Loss, Report
 from trainer.records import Failed, Heartbeat, Joined, Phase, Preempted, Record, Started, Step, Summary
 
@@ -43,7 +44,14 @@ class HostProgress:
     tail: deque[LogLine] = field(default_factory=lambda: deque(maxlen=_TAIL_LINES))  # Lines that are not records.
     lines_since_step: int = 0  # How many of those came after its last step.
     errors: deque[LogLine] = field(default_factory=lambda: deque(maxlen=_ERRORS))  # Of those that have left the tail.
+    has_first_line: bool = False
+    observed: Observed = field(default_factory=Observed)
     counts: dict[str, int] = field(default_factory=dict)  # The last of each thing that its log counts.
+
+    @property
+    def known_at(self) -> float:
+        """The time of its last line, the observer's included."""
+        return max(self.heard_at, self.observed.last_at)
 
     @property
     def position(self) -> tuple[int, int]:
@@ -64,8 +72,11 @@ class HostProgress:
         return isinstance(self.step, Drawing) and self.step.is_full and not self.step.is_training
 
     def see(self, line: LogLine, record: Record | None) -> None:
+        if isinstance(record, Observation):
+            self.observed.see(record)
+            return
         if isinstance(record, Started | Environment):  # A new process, after a re-admission.
-            vars(self).update(vars(HostProgress()))
+            vars(self).update(vars(HostProgress(has_first_line=True)))
             if isinstance(record, Environment):
                 return
         self.heard_at = line.time

@@ -56,7 +56,7 @@ class LogFollower:
                 all_there_at = self._clock() + self._target.log_delay_s
                 while more and self._clock() < all_there_at + budget.backlog_s(host, seen):
                     more = copier.pull(now)
-                seen.read_until = seen.heard_at if more else math.inf
+                seen.read_until = seen.known_at if more else math.inf
                 if more:
                     unfinished.append(host)
 

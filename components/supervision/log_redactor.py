@@ -4,6 +4,7 @@ import dataclasses
 import re
 
 from components.contracts.logs import LogLine
+from components.measure.observations import Observation
 from components.measure.parsers import parser_for
 from components.redaction.redactor import HIDDEN, Redactor
 from components.spec.model import Spec
@@ -35,6 +36,8 @@ class LogRedactor:
         """What the line measures, without its words."""
         if (record := parser_for(self._spec)(LogLine(0.0, text))) is None:
             return None
+        if isinstance(record, Observation):  # Only that it can still be read.
+            return repr(type(record))
         fields = dataclasses.asdict(record).items()
         numbers = [value for name, value in fields if isinstance(value, int | float) or name in ("metrics", "phase")]
         return repr([type(record), numbers])

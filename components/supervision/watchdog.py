@@ -9,6 +9,7 @@ from components.runs.attempts import Cause
 from components.spec.base import format_duration
 from components.supervision.facts import Ending, Facts, Wait
 from components.supervision.host_progress import HostProgress
+from components.supervision.stacks import current_stacks, elsewhere, not_in_jax, where_stuck
 from trainer.records import Phase
 
 _LATE_S = 60.0
@@ -128,11 +129,16 @@ def suspects(facts: Facts) -> tuple[list[int], str]:
         return silent, f"The heartbeats stopped from {_with_activity(silent, facts)}."
     unfinished = [host for host, each in enumerate(facts.status.hosts) if each.state is not HostState.ENDED]
     progress = _running(facts)
-    if progress and facts.expectations.reporting == "all":
-        rear = min(seen.position for seen in progress.values())
-        behind = sorted(host for host, seen in progress.items() if seen.position == rear)
-        if len(behind) < len(progress):
-            return behind, f"The others are waiting for {_with_activity(behind, facts)}."
+    positions = {host: seen.position for host, seen in progress.items() if facts.expectations.reporting == "all"}
+    rear = min(positions.values(), default=None)
+    behind = sorted(host for host, position in positions.items() if position == rear)
+    observed = {host: seen.observed for host, seen in progress.items()}
+    stacks = current_stacks(facts, observed)
+    # The trainer's phases are exact. Another program may print a step long after it has dispatched it.
+    clues = (behind, not_in_jax(stacks, observed))[:: 1 if facts.expectations.writes_records else -1]
+    for hosts in (*clues, elsewhere(stacks)):
+        if 0 < len(hosts) < len(progress):
+            return hosts, f"The others are waiting for {_with_activity(hosts, facts)}."
     who = "The only one running is" if len(unfinished) == 1 else "The logs do not single one out, so the suspects are"
     sentence = f"{who} {_with_activity(unfinished, facts)}."
     if left := [host for host, each in enumerate(facts.status.hosts) if each.state is HostState.ENDED]:
@@ -141,5 +147,8 @@ def suspects(facts: Facts) -> tuple[list[int], str]:
 
 
 def _with_activity(hosts: list[int], facts: Facts) -> str:
-    seen = next((facts.progress[host] for host in hosts if host in facts.progress), None)
-    return name_hosts(hosts) + (f", last seen {seen.activity}" if seen and (seen.beat or seen.step) else "")
+    read = {host: facts.progress[host] for host in hosts if host in facts.progress}
+    seen = next(iter(read.values()), None)
+    activity = f", last seen {seen.activity}" if seen and (seen.beat or seen.step) else ""
+    observed = {host: each.observed for host, each in _running(facts).items() if host in read}
+    return name_hosts(hosts) + activity + where_stuck(facts, observed)

@@ -1,6 +1,7 @@
 """The shell with which a container starts its program."""
 
 from components.spec.model import Spec
+from trainer.observer.host import DESCRIPTOR
 
 # A container runtime holds output back until its newline comes, and a progress bar writes only carriage returns. So
 # `tr` makes a line of each drawing. The container ends with this shell, so the shell stays until `tr` has passed on the
@@ -27,4 +28,5 @@ exit $code"""
 
 def start_program(spec: Spec, *, otherwise: str) -> str:
     """The end of a script whose arguments are the program. The built-in trainer draws no bar, and gets `otherwise`."""
-    return _THROUGH_TR if spec.workload.kind == "command" else otherwise
+    # The observer keeps a stream to itself, so that the runtime never joins its lines to the program's.
+    return f"exec {DESCRIPTOR}>&2\n{_THROUGH_TR}" if spec.workload.kind == "command" else otherwise

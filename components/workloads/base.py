@@ -2,9 +2,10 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from components.contracts.readiness import Finding
+from components.spec.hardware.resolve import Hardware
 
 # With fewer, one slow step would decide the median.
 MIN_MEASURED_STEPS = 3
@@ -16,12 +17,29 @@ class Program:
     env: dict[str, str] = field(default_factory=dict)  # The spec's `env` goes on top.
 
 
+class WantedDevices(NamedTuple):
+    platform: str = "cpu"
+    hosts: int = 1
+    per_host: int = 1
+    is_gang: bool = True
+
+    @classmethod
+    def of(cls, machines: Hardware, *, is_gang: bool = True) -> "WantedDevices":
+        return cls(machines.platform, machines.total_hosts, machines.devices_per_host, is_gang)
+
+    @property
+    def hosts_in_world(self) -> int:
+        """How many hosts one JAX must span."""
+        return self.hosts if self.is_gang else 1
+
+
 @dataclass(frozen=True, kw_only=True)
 class Expectations:
     """What a healthy run of this workload reports."""
 
     writes_records: bool  # It sends heartbeats, says when it has joined, and ends with a summary.
     reports_steps: bool
+    devices: WantedDevices = field(default_factory=WantedDevices)
     reporting: Literal["all", "host-0", "any"] = "all"
     needs_whole_log: bool = False  # Otherwise the last part of a log tells how far its host has got.
     steps: int | None = None

@@ -8,7 +8,7 @@ from components.contracts.readiness import Finding, Level
 from components.spec.memory import estimate_memory
 from components.spec.training import fastest_dtype, resolve_training
 from components.spec.workload import BuiltinWorkload, LlmWorkload, ProbeWorkload
-from components.workloads.base import Expectations, Program
+from components.workloads.base import Expectations, Program, WantedDevices
 from components.workloads.fit import describe_memory, judge_fit
 from trainer.config import CHECKPOINT_ADVICE, FLOP_RULE, VARIABLE, Config, Drill, Probing, TrainerError, Training
 
@@ -43,7 +43,7 @@ class Builtin:
         self._section = section
         self._is_local = spec.target.is_local
         self.training = resolve_training(section, spec.machines) if isinstance(section, LlmWorkload) else None
-        self.expectations = _expectations(self.training)
+        self.expectations = dataclasses.replace(_expectations(self.training), devices=WantedDevices.of(spec.machines))
 
     def program(self, *, run_uri: str, attempt: int, cache: str | None = None) -> Program:
         env = _PLATFORM_ENV[self._spec.machines.platform] | {VARIABLE: self.config(run_uri, attempt, cache).to_json()}

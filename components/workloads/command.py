@@ -8,8 +8,9 @@ from typing import Any
 from components.contracts.readiness import Finding, Level
 from components.spec.command import BARS, CommandWorkload, argument_variable
 from components.spec.model import Spec
-from components.workloads.base import MIN_MEASURED_STEPS, Expectations, Program
-from components.workloads.environment import environment_script
+from components.workloads.base import MIN_MEASURED_STEPS, Expectations, Program, WantedDevices
+from components.workloads.environment import ENVIRONMENT_SCRIPT
+from components.workloads.observer import env_arguments, keeping_observer, observer_script
 
 # MaxText's first three times follow dispatch, not completion.
 _WARMUP_STEPS = {"maxtext": 3}
@@ -55,18 +56,21 @@ _SHELL_OPTIONS = re.compile(r"(([-+][a-z]*o \w+|--[\w-]+|[-+][a-z]+) )*-[a-z]*c[
 _PIPE = re.compile(r"(?<!\|)\|(?!\|)")
 
 
-def _shell_with_a_pipe(argv: Sequence[str]) -> tuple[int, int] | None:
+def _shell_and_text(argv: Sequence[str]) -> tuple[int, int] | None:
     """The places of a shell, and of the text that it is given."""
     shell = next((at for at, word in enumerate(argv) if _SHELL.fullmatch(word)), len(argv))
     places = range(shell + 2, min(len(argv), shell + 10))
     text = next((at for at in places if _SHELL_OPTIONS.fullmatch(" ".join(argv[shell + 1 : at]))), None)
-    return (shell, text) if text and _PIPE.search(argv[text]) else None
+    return (shell, text) if text else None
 
 
-def _startup_script(platform: str, section: CommandWorkload, start: str) -> str:
+def _startup_script(spec: Spec, section: CommandWorkload, start: str) -> str:
+    platform = spec.machines.platform
     variables = _MAXTEXT_VARIABLES | (_AXLEARN_TPU_VARIABLES if platform == "tpu" else _AXLEARN_VARIABLES)
     lines = [f'export {name}="${{{name}-{value}}}"' for name, value in variables.items()]
-    lines += [_MAKE_OUTPUT, environment_script(section.command)]
+    lines += [_MAKE_OUTPUT, ENVIRONMENT_SCRIPT]
+    if section.observe:
+        lines.append(observer_script(spec.limits, section.gang))
     return "\n".join([*lines, *(_MAXTEXT_ON_CPUS if (platform, section.parser) == ("cpu", "maxtext") else ()), start])
 
 
@@ -77,6 +81,7 @@ class Command:
         self.expectations = Expectations(
             writes_records=False,
             reports_steps=section.parser != "none",
+            devices=WantedDevices.of(spec.machines, is_gang=section.gang != "independent"),
             reporting=section.reporting,
             needs_whole_log=section.reporting == "any" or section.parser in BARS,
             steps=section.steps,
@@ -89,12 +94,14 @@ class Command:
 
     def program(self, *, run_uri: str, attempt: int, cache: str | None = None) -> Program:
         command, machines = self._section.command, self._spec.machines
-        argv = ("/bin/sh", "-c", command) if isinstance(command, str) else command
+        argv = ["/bin/sh", "-c", command] if isinstance(command, str) else list(command)
+        if self._section.observe and (places := _shell_and_text(argv)):
+            argv[places[1]] = keeping_observer(argv[places[1]])
         # Lines are timed as they arrive, so they must not sit in a buffer.
         env = {"PYTHONUNBUFFERED": "1", "MESHMARK_SLICES": str(machines.slices)}
         if machines.platform == "cpu":
             env |= {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(machines.devices_per_host)}
-        script = _startup_script(machines.platform, self._section, self._start(argv))
+        script = _startup_script(self._spec, self._section, self._start(argv))
         return Program(("/bin/sh", "-c", script, "meshmark", *argv), env)
 
     def _start(self, argv: Sequence[str]) -> str:
@@ -102,14 +109,16 @@ class Command:
         is_text, secret = isinstance(self._section.command, str), self._spec.withheld
         names = [argument_variable("" if is_text and at == len(argv) - 1 else at) for at in range(len(argv))]
         words = [f"${{{name if name in secret else at + 1}}}" for at, name in enumerate(names)]
-        lines = []
-        if places := _shell_with_a_pipe(argv):
+        as_given, lines = list(words), []
+        for at, word in env_arguments(argv).items() if self._section.observe else ():
+            words[at] = words[at] if names[at] in secret else word
+        if (places := _shell_and_text(argv)) and _PIPE.search(argv[places[1]]):
             shell, text = places
             at_exit = _AT_EXIT % (_SIGPIPE if "&&" in argv[text] else "exit 0")
             strict = f"set -o pipefail; trap {shlex.quote(at_exit)} EXIT; "
             lines = [f'shell="{words[shell]}" strict={shlex.quote(strict)}', _PIPEFAIL]
             words[shell], words[text] = "$shell", f"$strict{words[text]}"
-        listed = " ".join(f'"{word}"' for word in words) if places or secret.keys() & names else '"$@"'
+        listed = " ".join(f'"{word}"' for word in words) if words != as_given or secret.keys() & names else '"$@"'
         return "\n".join([*lines, f"exec {listed}"])
 
     def describe(self) -> dict[str, Any]:

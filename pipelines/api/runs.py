@@ -15,14 +15,16 @@ from components.core.outcome import Outcome
 from components.core.scratch import remove_abandoned_scratch
 from components.experiments.driver import close_experiment
 from components.lifecycle.teardown import close_run, note_idle_hosts, why_abandoned
-from components.runs.attempts import started_attempts
+from components.measure.observations import Observed, read_observation
+from components.runs.attempts import OUT_OF_TIME, Attempt, started_attempts
 from components.runs.experiment import Experiment
-from components.runs.logs import stored_lines
+from components.runs.logs import stored_lines, whole_log
 from components.runs.run import PRUNED, Pruned, Run
 from components.runs.suite import Suite
 from components.suites.driver import close_suite
 from components.targets.registry import open_target
 from pipelines.engines.stopping import stop_run, why_pipeline_is_gone
+from trainer.observer.host import MARK
 
 
 class Logs(NamedTuple):
@@ -49,7 +51,7 @@ class Collected:
     errors: list[RunNote] = field(default_factory=list)
 
 
-def read_logs(run: Run, *, host: int | None = None, attempt: int | None = None) -> Logs:
+def read_logs(run: Run, *, host: int | None = None, attempt: int | None = None, observer: bool = False) -> Logs:
     if pruned := run.read(PRUNED, Pruned):
         day = datetime.fromtimestamp(pruned.at, UTC).date()
         raise BadInputError(
@@ -65,9 +67,20 @@ def read_logs(run: Run, *, host: int | None = None, attempt: int | None = None) 
         (each.number, number, line)
         for each in (attempts if attempt is None else [attempts[attempt]])
         for number in (hosts if host is None else [host])
-        for line in stored_lines(each, number)
+        for line in (whole_log if observer else _with_last_stacks)(each, number)
     )
     return Logs(len(attempts), lines)
+
+
+def _with_last_stacks(attempt: Attempt, host: int) -> Iterator[LogLine]:
+    """What the program printed, and where it was if it ran out of time."""
+    yield from stored_lines(attempt, host)
+    if (end := attempt.end()) and end.cause in OUT_OF_TIME:
+        seen = Observed()
+        for line in whole_log(attempt, host):
+            if line.text.startswith(MARK) and line.time <= end.at:
+                seen.see(read_observation(line.text))
+        yield from (LogLine(stacks.t, text) for stacks in seen.stacks.values() for text in stacks.lines())
 
 
 def cancel_run(run: Run, *, dry_run: bool = False) -> Cancellation:

@@ -4,9 +4,7 @@ import contextlib
 import gc
 import math
 import os
-import resource
 import statistics
-import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -21,6 +19,7 @@ from trainer.llm.batches import Batches
 from trainer.llm.checkpoints import Checkpoints, Progress
 from trainer.llm.mesh import make_mesh
 from trainer.llm.step import Programs, State
+from trainer.observer.environment import peak_memory
 from trainer.rates import Matmuls, host_matmul_metrics
 from trainer.records import Phase, Preempted, Step
 from trainer.reporter import Reporter
@@ -167,7 +166,7 @@ class _Run:
 
     def _finish(self) -> None:
         training, progress, summary = self._training, self._progress, self._reporter.summary
-        summary.metrics |= _peak_memory()
+        summary.metrics |= peak_memory(jax.devices()[0].client)
         if not self._on_cpu:  # Before the chips have cooled: one that throttles slows every host's step alike.
             with self._reporter.span(Phase.COMPILE):
                 summary.metrics |= host_matmul_metrics(training.dtype, _MATMUL_S)
@@ -200,13 +199,3 @@ class _Run:
             loss = self._programs.lower_loss().compile()
             losses = [float(loss(self._state.weights, tokens)) for tokens in batches]
         self._reporter.measure({"held_out_loss": statistics.fmean(losses)})
-
-
-def _peak_memory() -> dict[str, float]:
-    host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    metrics = {"peak_host_memory_bytes": float(host)}
-    # TPUs count a program's temporary buffers apart, as reserved.
-    stats = [found for device in jax.local_devices() if (found := device.memory_stats())]
-    if peaks := [found.get("peak_bytes_in_use", 0) + found.get("peak_bytes_reserved", 0) for found in stats]:
-        metrics["peak_device_memory_bytes"] = float(max(peaks))
-    return metrics

@@ -7,7 +7,6 @@ it starts in milliseconds, and takes its config on standard input, so that secre
 import ctypes
 import json
 import os
-import re
 import selectors
 import signal
 import socket
@@ -18,11 +17,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+if __name__ == "__main__":
+    sys.path.append(str(Path(__file__).parents[3]))
+
+from components.targets.on_host.lines import Lines
+
 STATUS_FILE = "status.json"
 STOP_FILE = "stop"
 
-# A progress bar starts each drawing with a carriage return, and writes no newline until it is done.
-_LINE_END = re.compile(rb"\r\n?|\n")
 _TICK_S = 0.02
 _GRACE_S = 1.0
 _MOST_UNWRITTEN_BYTES = 64 << 20
@@ -36,17 +38,13 @@ def log_file(folder: Path, host: int) -> Path:
 
 
 class _Log:
-    def __init__(self, path: Path, longest: int) -> None:
+    def __init__(self, path: Path, lines: Lines) -> None:
         self._file = path.open("ab", buffering=0)
-        self._longest = longest
-        self._partial = b""
+        self._lines = lines
         self.unwritten = bytearray()  # On a full disk the hosts must still be looked after, and room may come.
 
     def feed(self, data: bytes) -> None:
-        *lines, partial = _LINE_END.split(self._partial + data)
-        self._partial = partial[: self._longest + 1]
-        stamp = b"%.6f " % time.time()
-        self.unwritten += b"".join(stamp + line[: self._longest] + b"\n" for line in lines)
+        self.unwritten += b"".join(self._lines.feed(data))
 
     def flush(self) -> None:
         with suppress(OSError):
@@ -54,8 +52,7 @@ class _Log:
                 del self.unwritten[: self._file.write(self.unwritten)]
 
     def finish(self) -> None:
-        if self._partial:
-            self.feed(b"\n")
+        self.unwritten += b"".join(self._lines.finish())
 
 
 class _ProcessManager:
@@ -107,7 +104,7 @@ class _ProcessManager:
         finally:
             os.close(writer)
         os.set_blocking(reader, False)
-        log = _Log(log_file(self._folder, host), self._config["longest_line"])
+        log = _Log(log_file(self._folder, host), Lines(self._config["longest_line"], self._config["observer_mark"]))
         self._selector.register(reader, selectors.EVENT_READ, log)
         self._running[host] = (process, reader, log)
         self._logs.append(log)

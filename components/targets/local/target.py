@@ -19,11 +19,12 @@ from components.contracts.logs import MAX_LINE_BYTES, LogLine
 from components.contracts.readiness import Finding
 from components.contracts.target import FailureReason, Gang, GangState, GangStatus, HostState, HostStatus, Place
 from components.core.errors import UnavailableError
-from components.core.variables import NO_PLUGINS, OWNER_VARIABLE
+from components.core.variables import NO_PLUGINS, OWNER_VARIABLE, SCRATCH_VARIABLE
 from components.spec.model import Spec
 from components.targets.local import process_manager
 from components.targets.local.readiness import check_machine
 from components.workloads.registry import open_workload
+from trainer.observer.host import MARK
 
 # Every process of a gang inherits it, which finds those that have left their process group.
 GANG_VARIABLE = "MESHMARK_LOCAL_GANG"
@@ -62,11 +63,12 @@ class LocalProcesses:
             "folder": str(folder),
             "argv": self._argv(gang),
             "cwd": gang.folder,
-            "env": {**gang.env, **secrets},
+            "env": {**gang.env, **secrets, SCRATCH_VARIABLE: str(folder)},
             "host_env": self._host_env(gang),
             "expires_at": gang.expires_at,
             "owner": int(os.environ.get(OWNER_VARIABLE, 0)),
             "longest_line": MAX_LINE_BYTES,
+            "observer_mark": MARK,
         }
         try:
             self._start_manager(gang, folder, json.dumps(config).encode())

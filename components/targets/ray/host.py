@@ -1,26 +1,27 @@
 """The Ray actor that runs one host's program, and keeps its output until the driver has it."""
 
 import os
-import re
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from contextlib import suppress
 from typing import Any
 
+from components.targets.on_host.lines import Lines
+
 _SLICE_LABELS = {"TPU_NAME": "ray.io/tpu-slice-name", "TPU_WORKER_ID": "ray.io/tpu-worker-id"}
 # A program that prints its variables would put the cluster's keys in its log.
 # Ray sets OMP_NUM_THREADS to the actor's CPUs, but the program has the whole node.
 _WITHHELD = ("MESHMARK_RAY_", "RAY_AUTH_TOKEN", "RAY_REDIS_PASSWORD", "OMP_NUM_THREADS")
-# A progress bar starts each drawing with a carriage return, and writes no newline until it is done.
-_LINE_END = re.compile(rb"\r\n?|\n")
 _MOST_LINES_KEPT = 20_000
 _MOST_BYTES_SENT = 1 << 20
 # However the actor dies, its end of this pipe closes. The guard is not its child, since Ray kills those first.
-_GUARD = 'exec 3<&0; (read -r _ <&3; kill -9 "-$0") &'
+_GUARD = 'exec 3<&0; (read -r _ <&3; kill -9 "-$0"; rm -rf "$1") &'
 
 
 class Host:
@@ -50,10 +51,13 @@ class Host:
         env = {key: value for key, value in os.environ.items() if not key.startswith(_WITHHELD)}
         if config["in_rays_python"] and "PYTHONPATH" in env and "PYTHONPATH" in config["env"]:
             variables = {"PYTHONPATH": f"{env['PYTHONPATH']}:{config['env']['PYTHONPATH']}", **variables}
+        scratch = ""
+        with suppress(OSError):
+            scratch = tempfile.mkdtemp(prefix="meshmark-")
         try:
             self._process = subprocess.Popen(
                 argv,
-                env={**env, **config["env"], **variables},
+                env={**env, **config["env"], **variables, config["scratch_variable"]: scratch},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -61,14 +65,16 @@ class Host:
                 preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, ()),  # Ray blocks SIGINT.
             )
         except OSError as error:
+            shutil.rmtree(scratch, ignore_errors=True)
             detail = f"cannot run {argv[0]}: {error.strerror}"
             self._status = {"state": "ended", "ended_at": time.time(), "failure": "cannot-start", "detail": detail}
             return
-        guard = ["/bin/sh", "-c", _GUARD, str(self._process.pid)]
+        guard = ["/bin/sh", "-c", _GUARD, str(self._process.pid), scratch]
         self._guard = subprocess.Popen(guard, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True)
         self._guard.wait()
         self._status = {"state": "running", "started_at": time.time()}
-        threading.Thread(target=self._collect_output, args=(config["longest_line"],), daemon=True).start()
+        lines = Lines(config["longest_line"], config["observer_mark"])
+        threading.Thread(target=self._collect_output, args=(lines,), daemon=True).start()
 
     def poll(self, received: int) -> tuple[list[bytes], dict[str, Any]]:
         """Lines after the first `received`, so a call may be repeated. The end is told only with the last of them."""
@@ -89,8 +95,8 @@ class Host:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, number)
 
-    def _collect_output(self, longest: int) -> None:
-        reader = threading.Thread(target=self._read, args=(longest,), daemon=True)
+    def _collect_output(self, lines: Lines) -> None:
+        reader = threading.Thread(target=self._read, args=(lines,), daemon=True)
         reader.start()
         code = self._process.wait()
         ending = {"state": "ended", "ended_at": time.time(), "exit_code": 128 - code if code < 0 else code}
@@ -99,13 +105,9 @@ class Host:
         reader.join(10)  # Bounded, since a child that left the group may hold the pipe for ever.
         self._status = {**self._status, **ending}
 
-    def _read(self, longest: int) -> None:
-        partial = b""
+    def _read(self, lines: Lines) -> None:
         while data := self._process.stdout.read1(1 << 16):
-            *lines, partial = _LINE_END.split(partial + data)
-            partial, now = partial[: longest + 1], time.time()
-            self._lines.extend([b"%.6f %s\n" % (now, line[:longest]) for line in lines])
+            self._lines.extend(lines.feed(data))
             while len(self._lines) > _MOST_LINES_KEPT:
                 time.sleep(0.02)
-        if partial:
-            self._lines.append(b"%.6f %s\n" % (time.time(), partial[:longest]))
+        self._lines.extend(lines.finish())

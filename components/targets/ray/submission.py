@@ -13,15 +13,17 @@ from typing import Any
 import trainer
 from components.contracts.logs import MAX_LINE_BYTES
 from components.contracts.target import Gang
+from components.core.variables import SCRATCH_VARIABLE
 from components.spec.model import Spec
 from components.targets.ray.driver import CONFIG_VARIABLE
 from components.targets.ray.section import RayTarget
 from components.workloads.registry import open_workload
+from trainer.observer.host import MARK
 
 EXPIRES_AT = "meshmark_expires_at"
 
 _DRIVER_VARIABLE = "MESHMARK_RAY_DRIVER"
-_DRIVER_FILES = ("ranks.py", "host.py", "driver.py")
+_DRIVER_FILES = ("../on_host/lines.py", "ranks.py", "host.py", "driver.py")
 _ENTRYPOINT = (
     f"python3 -c \"import base64, os, zlib; exec(zlib.decompress(base64.b64decode(os.environ['{_DRIVER_VARIABLE}'])))\""
 )
@@ -40,6 +42,8 @@ def submission(spec: Spec, section: RayTarget, gang: Gang) -> dict[str, Any]:
         "env": {name: value for name, value in gang.env.items() if name not in secrets},
         "expires_at": gang.expires_at,
         "longest_line": MAX_LINE_BYTES,
+        "observer_mark": MARK,
+        "scratch_variable": SCRATCH_VARIABLE,
     }
     variables = {_DRIVER_VARIABLE: pack(_driver_text()), CONFIG_VARIABLE: pack(json.dumps(config))}
     runtime_env = {**section.runtime_env, "env_vars": variables}
@@ -81,5 +85,5 @@ def pack(text: str) -> str:
 
 def _driver_text() -> str:
     """One script, so that Ray sends the actor's class to the workers by value."""
-    text = "\n".join(Path(__file__).with_name(name).read_text() for name in _DRIVER_FILES)
+    text = "\n".join((Path(__file__).parent / name).read_text() for name in _DRIVER_FILES)
     return re.sub(r"(?m)^from components\..*$", "", text) + "\nraise SystemExit(main())\n"

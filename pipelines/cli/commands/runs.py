@@ -30,11 +30,12 @@ def logs(
     host: Annotated[int | None, typer.Option(help="Only this host.")] = None,
     attempt: Annotated[int | None, typer.Option(help="Only this attempt, counting from 0.")] = None,
     timestamps: Annotated[bool, typer.Option("--timestamps", help="Start each line with its time.")] = False,
+    observer: Annotated[bool, typer.Option("--observer", help="Also print the observer's records.")] = False,
     results: ResultsOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """A live log lags by up to 30 s. Lines are cut at 64 KiB, and secrets are hidden. They include what hosts print
-    while meshmark stops them, on Kubernetes for up to 128 hosts.
+    while meshmark stops them, on Kubernetes for up to 128 hosts. After a hang, each host's log ends with its stacks.
     """
     blobs = open_results(results, warn)
     if suite := suite_named(blobs, run):
@@ -42,7 +43,7 @@ def logs(
         raise BadInputError(
             f"{run} is a suite. Name a benchmark or its run, such as {example.spec.name} or {example.id}."
         )
-    attempts, lines = read_logs(find_run(blobs, run), host=host, attempt=attempt)
+    attempts, lines = read_logs(find_run(blobs, run), host=host, attempt=attempt, observer=observer)
     if as_json:
         print_json([{"attempt": a, "host": h, "time": line.time, "text": line.text} for a, h, line in lines])
         return

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from components.reports.facts import counted
+from components.core.text import counted
 from components.runs.suite import Benchmark
 from components.spec.base import format_duration
 from components.spec.metrics import format_number

@@ -1,0 +1,76 @@
+"""The shell with which a host puts the observer into every Python process of a user's program."""
+
+import base64
+import io
+import re
+import zipfile
+from collections.abc import Sequence
+from functools import cache
+from importlib.resources import files
+from itertools import takewhile
+
+from components.core.variables import SCRATCH_VARIABLE
+from components.spec.model import Limits
+from trainer.observer.host import DESCRIPTOR, SETTINGS_FILE, stacks_interval
+
+_PACKAGE = "_meshmark_observer"  # A user's project may have a `trainer` of its own.
+_ARCHIVE = "MESHMARK_OBSERVER"
+# A container's script has opened the descriptor already. With nowhere to write, the program runs unobserved.
+_SCRIPT = """{{ true >&{descriptor}; }} 2>/dev/null || exec {descriptor}>&2
+{variable}=$(exec 2>/dev/null
+  for parent in "${scratch}" "$TMPDIR" /tmp /dev/shm; do
+    case $parent in (*:* | [!/]* | '') continue;; esac
+    folder=$(mktemp -d "$parent/meshmark-XXXXXX") &&
+      echo {archive} | base64 -d >"$folder/observer.zip" &&
+      echo $$ {settings} $(ls -Ldin /dev/fd/{descriptor}) >"$folder/{settings_file}" &&
+      echo "$folder/observer.zip" && break
+  done)
+export {variable}="${{{variable}:-/nonexistent}}"
+export PYTHONPATH="${variable}${{PYTHONPATH:+:$PYTHONPATH}}\""""
+_ASSIGNED = "PYTHONPATH="
+_WORD = r"""(?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|[^\s'"\\;&|()])"""
+_SHELL_TOKEN = re.compile(rf"{_WORD}+|[;&|()\n]")
+_BEFORE_A_COMMAND = re.compile(r"[;&|()\n{]|exec|env|export|then|else|do|\w+=.*", re.DOTALL)
+
+
+def observer_script(limits: Limits, gang: str) -> str:
+    settings = f"{stacks_interval(limits.stall, limits.first_step):g} {gang}"
+    names = {"variable": _ARCHIVE, "scratch": SCRATCH_VARIABLE, "settings_file": SETTINGS_FILE}
+    return _SCRIPT.format(descriptor=DESCRIPTOR, archive=_archive(), settings=settings, **names)
+
+
+def keeping_observer(text: str) -> str:
+    """Shell text in which each assignment to PYTHONPATH leaves the observer in front."""
+    is_at_command = True
+
+    def kept(found: re.Match[str]) -> str:
+        nonlocal is_at_command
+        word, was_at_command = found[0], is_at_command
+        is_at_command = word in ";&|()\n" or (is_at_command and bool(_BEFORE_A_COMMAND.fullmatch(word)))
+        if not (was_at_command and word.startswith(_ASSIGNED)):
+            return word
+        value = word.removeprefix(_ASSIGNED)
+        return f'{_ASSIGNED}"${_ARCHIVE}"' + (f":{value}" if value.strip("'\"") else "")
+
+    return _SHELL_TOKEN.sub(kept, text) if _ASSIGNED in text else text
+
+
+def env_arguments(argv: Sequence[str]) -> dict[int, str]:
+    """The same for the assignments after `env`: by position, what the start-up script passes in their place."""
+    assignments = takewhile(lambda word: "=" in word, argv[1:] if argv[0].rpartition("/")[2] == "env" else ())
+    return {
+        at: f"{_ASSIGNED}${_ARCHIVE}" + (f":${{{at + 1}#{_ASSIGNED}}}" if word != _ASSIGNED else "")
+        for at, word in enumerate(assignments, 1)
+        if word.startswith(_ASSIGNED)
+    }
+
+
+@cache
+def _archive() -> str:
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w") as archive:
+        for file in sorted(files("trainer.observer").iterdir(), key=lambda file: file.name):
+            if file.name.endswith(".py"):
+                name = file.name if file.name == "sitecustomize.py" else f"{_PACKAGE}/{file.name}"
+                archive.writestr(zipfile.ZipInfo(name), file.read_bytes(), zipfile.ZIP_DEFLATED, 9)
+    return base64.b64encode(data.getvalue()).decode()

@@ -1,0 +1,99 @@
+"""Each compilation. JAX's public listeners tell of it, and while a private function lasts, that adds the program."""
+
+from __future__ import annotations
+
+import functools
+import re
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from . import programs
+from .stacks import describe_frame, users_frame
+
+_EVENTS = "/jax/core/compile/"
+_COMPILED = f"{_EVENTS}backend_compile_duration"
+_JIT = re.compile(r"(?:jit|pjit|pmap)(?:\((.*)\)|_(.*))")
+_MOST_CHANGED_SHAPES = 3
+
+
+class Compilations:
+    def __init__(self, on_compiled: Callable[[], None]) -> None:
+        self.seconds = 0.0  # In tracing, lowering and compiling.
+        self.unsent: list[dict[str, Any]] = []
+        self.lines: set[tuple[str, int]] = set()  # The user's, which call compiled functions.
+        self.is_listing = True
+        self.unlisted_repeats, self.unlisted_since = 0, 0.0
+        self._on_compiled = on_compiled
+        self._spans: deque[tuple[float, float]] = deque(maxlen=1 << 16)
+        self._shapes: dict[str, list[str]] = {}
+        self._described: set[str] = set()
+        self._local = threading.local()
+
+    def attach(self, jax: Any) -> None:
+        jax.monitoring.register_event_duration_secs_listener(self._on_event)
+        compiler: Any = sys.modules["jax._src.compiler"]
+        compile_or_get_cached = compiler.compile_or_get_cached
+
+        @functools.wraps(compile_or_get_cached)
+        def observed(*args: Any, **kwargs: Any) -> Any:
+            facts = self._local.facts = {}
+            with suppress(Exception):
+                facts["name"] = args[1].operation.attributes["sym_name"].value
+                if self.is_listing:
+                    facts["hash"], facts["shapes"] = programs.identify(args[1])
+            executable = compile_or_get_cached(*args, **kwargs)
+            with suppress(Exception):
+                if facts["hash"] not in self._described:
+                    self._described.add(facts["hash"])
+                    facts.update(programs.describe(executable))
+                    if _devices(args[1]) > 1:
+                        facts["collectives"] = programs.collectives(executable.hlo_modules()[0].to_string())
+            return executable
+
+        compiler.compile_or_get_cached = observed
+
+    def _on_event(self, event: str, seconds: float = 0.0, *_: Any, **details: Any) -> None:
+        with suppress(Exception):
+            if event.startswith(_EVENTS):
+                self._count_time(time.time(), seconds)
+            if event == _COMPILED:
+                self._add(vars(self._local).pop("facts", None) or {"name": details.get("fun_name", "")}, seconds)
+                self._on_compiled()
+
+    def _count_time(self, end: float, seconds: float) -> None:
+        """Tracing a function encloses the tracing of those that it calls, and threads overlap."""
+        start = end - seconds
+        while self._spans and self._spans[-1][1] > start:
+            earlier = self._spans.pop()
+            self.seconds -= earlier[1] - earlier[0]
+            start = min(start, earlier[0])
+        self._spans.append((start, end))
+        self.seconds += end - start
+
+    def _add(self, facts: dict[str, Any], seconds: float) -> None:
+        jitted, frame = _JIT.fullmatch(facts["name"]), users_frame(sys._getframe())
+        name = ((jitted[1] or jitted[2]) if jitted else facts["name"])[:200]
+        self.lines.add((frame.f_code.co_filename, frame.f_lineno))
+        where = describe_frame(frame)
+        # A function with no name of its own is known by the line that calls it.
+        key = f"{name} {where}" if re.fullmatch(r"[_<]*(lambda|unknown|unnamed.*|)[_>]*", name) else name
+        before, shapes = self._shapes.get(key), facts.pop("shapes", [])
+        self._shapes[key] = shapes
+        if not self.is_listing:
+            self.unlisted_since = self.unlisted_since or time.time()
+            self.unlisted_repeats += before is not None
+            return
+        changed = dict.fromkeys(f"{old} to {new}" for old, new in zip(before or (), shapes) if old != new)
+        facts.update(name=name, where=where, t=round(time.time(), 4), seconds=round(seconds, 4))
+        facts.update(is_repeat=before is not None, changed_shapes=list(changed)[:_MOST_CHANGED_SHAPES])
+        self.unsent.append({key: value for key, value in facts.items() if value or key == "flops"})
+
+
+def _devices(module: Any) -> int:
+    attributes = module.operation.attributes
+    return int(attributes["mhlo.num_partitions"].value * attributes["mhlo.num_replicas"].value)

@@ -1,0 +1,71 @@
+"""Where a process's threads are."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import sys
+import threading
+from collections.abc import Collection
+from types import FrameType
+from typing import Any
+
+_STANDARD = (os.path.dirname(os.__file__) + os.sep, "<frozen")
+_OWN = os.path.dirname(__file__) + os.sep
+_JAX = (f"{os.sep}jax{os.sep}_src{os.sep}", f"{os.sep}jaxlib{os.sep}", f"{os.sep}jax{os.sep}experimental{os.sep}")
+_MAIN_FRAMES, _OTHER_FRAMES = 24, 6
+
+
+def _frames(frame: FrameType | None) -> list[FrameType]:
+    """The innermost first, without the observer's."""
+    frames = []
+    while frame is not None:
+        if not frame.f_code.co_filename.startswith(_OWN):
+            frames.append(frame)
+        frame = frame.f_back
+    return frames
+
+
+def _is_jax(frame: FrameType) -> bool:
+    return any(part in frame.f_code.co_filename for part in _JAX)
+
+
+def _distance(frame: FrameType) -> int:
+    """0 for the user's own code, 1 for a library's, and 2 for JAX's or Python's."""
+    path = frame.f_code.co_filename
+    return 2 if _is_jax(frame) else 1 if "-packages" in path else 2 if path.startswith(_STANDARD) else 0
+
+
+def users_frame(frame: FrameType) -> FrameType:
+    return min(_frames(frame), key=_distance)
+
+
+def describe_frame(frame: FrameType, folders: int = 0) -> str:
+    path = os.sep.join(frame.f_code.co_filename.split(os.sep)[-1 - folders :])
+    return f"{frame.f_code.co_name[:60]} ({path[-70:]}:{frame.f_lineno})"
+
+
+def sample(compiled_lines: Collection[tuple[str, int]]) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """The main thread's place, and the stack of each thread that is not where another is, the main one first."""
+    current, main = sys._current_frames(), threading.main_thread()
+    names = {thread.ident: thread.name for thread in threading.enumerate()}
+    stacks: dict[tuple[str, ...], str] = {}
+    for ident in sorted(current, key=lambda ident: ident != main.ident):
+        frames = _frames(current[ident])[: _MAIN_FRAMES if ident == main.ident else _OTHER_FRAMES]
+        if frames and ident != threading.get_ident():
+            stacks.setdefault(tuple(describe_frame(each, 2) for each in frames), names.get(ident, str(ident))[:60])
+    frame = current[main.ident or 0]
+    # A library's function comes first, since the whole program may be installed, as MaxText is.
+    named = dict.fromkeys([min(_frames(frame), key=lambda each: _distance(each) == 2), users_frame(frame)])
+    place = {"place": ", called from ".join(map(describe_frame, named)), "is_in_jax": _is_in_jax(frame, compiled_lines)}
+    return place, [{"name": name, "frames": frames} for frames, name in stacks.items()]
+
+
+def _is_in_jax(frame: FrameType, compiled_lines: Collection[tuple[str, int]]) -> bool:
+    """JAX's fastest calls leave no frame of their own, so the line that makes them has to tell."""
+    frames = _frames(frame)
+    innermost = next((each for each in frames if _is_jax(each) or _distance(each) < 2), frames[0])
+    if _is_jax(innermost):
+        return True
+    line = (innermost.f_code.co_filename, innermost.f_lineno)
+    return innermost is frames[0] and (line in compiled_lines or "block_until_ready" in linecache.getline(*line))
