@@ -1,5 +1,6 @@
 PYTHON ?= python3
 NEWER_PYTHON ?= python3.12
+OLDER_PYTHON ?= python3.9
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
@@ -8,7 +9,7 @@ ONLY ?= $(filter-out _%,$(basename $(notdir $(wildcard benchmarks/*.py))))
 # How many pipelines `make test-kfp` runs at once.
 RUNS ?= 4
 
-.PHONY: demo docs install test test-cluster test-controllers test-docs test-kfp test-newest-jax test-packaging lint bench pins
+.PHONY: demo docs install test test-cluster test-controllers test-docs test-kfp test-newest-jax test-oldest-jax test-packaging lint bench pins
 
 demo: $(READY)
 	$(BIN)/meshmark run llm-tiny
@@ -40,12 +41,18 @@ test-packaging: $(READY)
 test-docs: $(READY)
 	$(BIN)/pytest -m optin tests/test_docs.py
 
-# The trainer alone, with only what its images hold.
+# The trainer alone, with only what its images hold, and the observer.
 test-newest-jax: $(READY)
 	$(BIN)/uv venv --quiet --allow-existing --python $(NEWER_PYTHON) $(VENV)-newest
 	$(BIN)/uv pip install --quiet --python $(VENV)-newest/bin/python --compile-bytecode -c constraints.txt \
 	  jax optax orbax-checkpoint tokenizers gcsfs pytest pytest-timeout pytest-xdist hypothesis
 	$(VENV)-newest/bin/pytest -n 2 --dist loadfile tests/trainer
+	OBSERVED_PYTHON=$(abspath $(VENV))-newest/bin/python $(BIN)/pytest tests/observer/test_any_jax.py
+
+test-oldest-jax: $(READY)
+	$(BIN)/uv venv --quiet --allow-existing --python $(OLDER_PYTHON) $(VENV)-oldest
+	$(BIN)/uv pip install --quiet --python $(VENV)-oldest/bin/python --compile-bytecode jax==0.4.26 jaxlib==0.4.26 'numpy<2'
+	OBSERVED_PYTHON=$(abspath $(VENV))-oldest/bin/python $(BIN)/pytest tests/observer/test_any_jax.py
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -21,12 +21,12 @@ def spec_in_manual(library: str) -> str:
     return str(re.findall(rf"# {library}\.yaml\n(.*?)```", (ROOT / "docs/your-program.md").read_text(), re.DOTALL)[0])
 
 
-def run_program(library: str, folder: Path) -> tuple[dict[str, Any], float]:
+def run_program(library: str, folder: Path, *overrides: str) -> tuple[dict[str, Any], float]:
     """The result, and the step time that the program measured itself."""
     shutil.copy(ROOT / f"tests/programs/with_{library}.py", folder / "train.py")
     (folder / "spec.yaml").write_text(spec_in_manual(library))
     env = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}", "KERAS_HOME": str(folder)}
-    argv = [MESHMARK, "run", "spec.yaml", "hardware.hosts=1", "--json"]
+    argv = [MESHMARK, "run", "spec.yaml", "hardware.hosts=1", *overrides, "--json"]
     result = json.loads(subprocess.run(argv, cwd=folder, env=os.environ | env, stdout=subprocess.PIPE).stdout)
     assert result["outcome"] == "passed", result["reason"]
     return result, float((folder / "truth").read_text())

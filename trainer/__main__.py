@@ -19,7 +19,8 @@ def _work(config: Config, reporter: Reporter, watchdog: Watchdog) -> int:
     gc.disable()  # Importing and tracing make a million objects and little garbage. The training loop turns it on.
     from trainer import gang
 
-    observer = Observer(Host(stacks_every_s=stacks_interval(config.stall_s, config.first_step_s)), sys.modules["jax"])
+    host = Host(stacks_every_s=stacks_interval(config.stall_s, config.first_step_s, config.start_s))
+    observer = Observer(host, sys.modules["jax"])
     observer.attach()
     gang.join(config, reporter, observer)
     finished = True

@@ -27,11 +27,12 @@ def find_mismatch(wanted: WantedDevices, hosts: Mapping[int, Sequence[JaxProcess
         alike = [host for host, problem in problems.items() if problem == first]
         return Mismatch(alike, f"On {name_hosts(alike)}, JAX {first}")
     # A launcher may form a whole world from one host's processes, which then have the same numbers on every host.
-    numbers = Counter(seen.process for seen in best.values())
-    if wanted.is_gang and (apart := [host for host, seen in best.items() if numbers[seen.process] > 1]):
+    own = {host: {each.started.process for each in hosts[host] if not _problem(wanted, each.started)} for host in best}
+    counts = Counter(number for numbers in own.values() for number in numbers)
+    if wanted.is_gang and (apart := [host for host in own if any(counts[number] > 1 for number in own[host])]):
         return Mismatch(
             apart,
-            f"JAX does not span {name_hosts(apart)}: each has a process number {best[apart[0]].process} of its own. "
+            f"JAX does not span {name_hosts(apart)}: their processes have the same numbers. "
             "Give all processes the address in JAX_COORDINATOR_ADDRESS, and number them over all hosts.",
         )
     return None

@@ -132,6 +132,7 @@ def measure(run: Run) -> tuple[Result, StepTable]:
     if result.outcome is Outcome.PASSED:
         invalid = read.why_invalid(held_s=held_s, unread=cut)
         changes["outcome"] = Outcome.INVALID if invalid else Outcome.PASSED
+        changes["notes"] += [] if invalid else read.unobserved_note()
         changes["reason"] = invalid or _success(read, metrics, result.restarts)
     return result.model_copy(update=changes), read.table
 
@@ -224,6 +225,7 @@ def _environment(run: Run, read: Reading) -> dict[str, Any]:
         for each in processes:
             environment |= each.log.environment
     environment |= read.observed.environment()
+    environment["observed"] = read.observed.is_whole or (read.expected.writes_records and "backend" in environment)
     # Hosts wait for each other, so one slower processor among them matters.
     if processors := {name for processes in read.hosts if (name := processes[-1].log.environment.get("processor"))}:
         environment["processor"] = "; ".join(sorted(processors))
@@ -253,7 +255,7 @@ def _cost(run: Run, metrics: dict[str, float], *, held_s: float) -> dict[str, fl
 
 
 def _success(read: Reading, metrics: dict[str, float], restarts: int) -> str:
-    hosts, is_observed = len(read.hosts), read.observed.is_whole or read.expected.writes_records
+    hosts, is_observed = len(read.hosts), read.is_observed
     is_gang = hosts == 1 or (is_observed and read.expected.devices.is_gang)
     if "step_time_s" in metrics:
         what = f"{'trained' if is_gang else 'ran'} at {metrics['step_time_s']:.4g} s a step"
@@ -261,7 +263,4 @@ def _success(read: Reading, metrics: dict[str, float], restarts: int) -> str:
         what = f"agreed on an all-reduce of {metrics['psum']:g}" if "psum" in metrics else "finished"
     who = counted(hosts, "host") if is_gang else f"On each of {hosts} hosts, the program"
     after = f", after {counted(restarts, 'restart')}" if restarts else ""
-    joined = ", nor whether the hosts joined" if read.expected.devices.hosts_in_world > 1 else ""
-    return f"{who} {what}{after}." + (
-        "" if is_observed else f" JAX was not observed, so its devices are not known{joined}."
-    )
+    return f"{who} {what}{after}{'' if is_observed else ' (JAX was not observed)'}."

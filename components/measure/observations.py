@@ -84,6 +84,7 @@ class Thread:
 class Stacks(Observation):
     place: str  # The main thread's innermost frame in the user's code.
     is_in_jax: bool = False
+    weight: int = 0  # Highest for the processes that train, since a launcher and a data worker always wait.
     threads: list[Thread] = field(default_factory=list)
 
     def lines(self) -> Iterator[str]:

@@ -35,7 +35,7 @@ class ObservedRun:
         return [note] if self._main and (note := surplus_note(self._wanted, self._main.started)) else []
 
     def environment(self) -> dict[str, Any]:
-        facts: dict[str, Any] = {"observed": self.is_whole}
+        facts: dict[str, Any] = {}
         if self._main:
             seen = self._main.started
             facts |= seen.environment | {"backend": seen.backend, "processes": seen.processes, "devices": seen.devices}

@@ -48,6 +48,16 @@ class Reading:
     def timing(self) -> str | None:
         return None if not self.table.blocks else "arrival" if self.table.by_arrival else "reported"
 
+    @property
+    def is_observed(self) -> bool:
+        """The trainer checks its devices itself, and repeats what it saw at its end, in case its log is rotated."""
+        return self.observed.is_whole or self.expected.writes_records
+
+    def unobserved_note(self) -> list[str]:
+        if self.is_observed or (platform := self.expected.devices.platform) == "cpu":
+            return []
+        return [f"Nothing shows that the {platform.upper()}s were used: JAX was not observed. See docs/observer.md."]
+
     def furthest(self, host: int) -> Process | None:
         """Its last process that reported a step."""
         return next((each for each in reversed(self.hosts[host]) if len(each.steps.step)), None)

@@ -64,6 +64,16 @@ def last_line_at(attempt: Attempt, host: int) -> float:
     return lines[-1].time if lines else 0.0
 
 
+def _start_of_tail(attempt: Attempt, host: int) -> int:
+    """The last chunks that hold lines of the program's. The observer writes on when the program has fallen silent."""
+    chunks = len(attempt.run.blobs.children(_folder(attempt, host)))
+    while chunks > _TAIL_CHUNKS and (chunk := _read_chunk(attempt, host, chunks - 1)):
+        if not all(line.text.startswith(MARK) for line in chunk[0]):
+            break
+        chunks -= 1
+    return max(0, chunks - _TAIL_CHUNKS)
+
+
 class LogCopier:
     """Copies one host's log from the target to the store, and hands every line to `sink` once, in order."""
 
@@ -71,8 +81,7 @@ class LogCopier:
         self, attempt: Attempt, host: int, read: Reader, sink: Callable[[LogLine], None], *, tail_only: bool = False
     ) -> None:
         self._attempt, self._host, self._read, self._sink = attempt, host, read, sink
-        chunks = len(attempt.run.blobs.children(_folder(attempt, host))) if tail_only else 0
-        self._next_chunk = max(0, chunks - _TAIL_CHUNKS)
+        self._next_chunk = _start_of_tail(attempt, host) if tail_only else 0
         self._cursor = ""
         self._stored = self._delivered = 0  # Numbers of lines.
         self._unsaved: list[LogLine] = []

@@ -14,16 +14,8 @@ _MOST_PLACES = 3
 
 def current_stacks(facts: Facts, hosts: Mapping[int, Observed]) -> dict[int, Stacks]:
     """For each host, that of the process which is likeliest to hold up the others."""
-    oldest, found = _oldest(facts), {}
-    for host, seen in hosts.items():
-        fresh = {pid: stacks for pid, stacks in seen.stacks.items() if stacks.t >= oldest}
-        # A launcher waits for its processes, and a data worker for its queue.
-        backends = [each.started for each in seen.running(math.inf) if each.started.pid in fresh]
-        joined = [each.pid for each in backends if each.processes > 1]
-        training = joined or [each.pid for each in backends if not each.is_worker]
-        if candidates := [fresh[pid] for pid in training or list(fresh)[-1:]]:
-            found[host] = min(candidates, key=lambda each: each.is_in_jax)
-    return found
+    fresh = {host: [each for each in seen.stacks.values() if each.t >= _oldest(facts)] for host, seen in hosts.items()}
+    return {host: min(found, key=lambda each: (-each.weight, each.is_in_jax)) for host, found in fresh.items() if found}
 
 
 def not_in_jax(stacks: Mapping[int, Stacks], hosts: Mapping[int, Observed]) -> list[int]:
@@ -44,7 +36,7 @@ def where_stuck(facts: Facts, hosts: Mapping[int, Observed]) -> str:
     for host, seen in hosts.items():
         if host in stacks:
             places[f"stuck in {printable(stacks[host].place)}"].append(host)
-        elif any(each.started.t < _oldest(facts) for each in seen.running(math.inf)):
+        elif seen.stacks or any(each.started.t < _oldest(facts) for each in seen.running(math.inf)):
             places["frozen, or in native code that lets no Python thread run"].append(host)
     named = list(places.items())[:_MOST_PLACES]
     if [len(each) for _, each in named] == [len(hosts)]:

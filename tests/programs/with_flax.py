@@ -32,6 +32,7 @@ def main(_):
             if step % 5 == 0:
                 ends.append(time.perf_counter())
                 writer.write_scalars(step, {"train_loss": loss})
+    Path("losses").write_text(str(float(loss)))
     Path("truth").write_text(str(statistics.median(ends[at] - ends[at - 1] for at in range(1, len(ends))) / 5))
 
 

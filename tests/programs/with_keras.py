@@ -17,10 +17,12 @@ class Pace(keras.callbacks.Callback):
         ends.append(time.perf_counter())
 
 
+keras.utils.set_random_seed(0)
 inputs = np.random.default_rng(0).normal(size=(200, 4)).astype("float32")
 model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
 model.compile(optimizer="sgd", loss="mse")
-model.fit(inputs, inputs[:, :1], batch_size=8, epochs=2, validation_split=0.2, callbacks=[Pace()])
+history = model.fit(inputs, inputs[:, :1], batch_size=8, epochs=2, validation_split=0.2, callbacks=[Pace()])
 model.evaluate(inputs, inputs[:, :1], batch_size=8)
+Path("losses").write_text(str(history.history))
 assert keras.backend.backend() == "jax"
 Path("truth").write_text(str(statistics.median(later - earlier for earlier, later in itertools.pairwise(ends))))

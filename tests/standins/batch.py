@@ -153,23 +153,26 @@ class Batch(GoogleStandIn):
             env=image | env | task["environment"]["variables"] | secrets,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
+            stderr=subprocess.PIPE,
             start_new_session=True,
         )
         threading.Thread(target=self._collect_output, args=(name, index, process), daemon=True).start()
 
     def _collect_output(self, name, index, process):
-        def copy(job):
-            for line in process.stdout:
-                self.logging.write(job, index, line.decode(errors="replace").removesuffix("\n"))
+        def copy(job, stream):
+            with stream:
+                for line in stream:
+                    self.logging.write(job, index, line.decode(errors="replace").removesuffix("\n"))
 
         with self.lock:
-            copier = threading.Thread(target=copy, args=(self.jobs[name],), daemon=True)
-        copier.start()
+            streams = (process.stdout, process.stderr)
+            copiers = [threading.Thread(target=copy, args=(self.jobs[name], each), daemon=True) for each in streams]
+        for copier in copiers:
+            copier.start()
         code = process.wait()
         self._kill(name, index)
-        copier.join()
-        process.stdout.close()
+        for copier in copiers:
+            copier.join()
         self.end_task(name, index, 128 - code if code < 0 else code)
 
     def _kill(self, name, index=None):

@@ -30,7 +30,7 @@ def test_hello_waits_for_a_late_host_0_and_ignores_a_proxy():
         assert began - 1 < records[0].process_started_at < records[0].t
         assert isinstance(records[-1], Summary)
         assert records[-1].metrics == {"psum": 4}
-        assert host.records(Joined)[0].environment["platform"] == "cpu"
+        assert host.records(Joined)[0].environment["backend"] == "cpu"
         assert f"Coordinator: {address}" in host.text
 
 
@@ -61,7 +61,7 @@ def test_a_host_gives_up_on_host_0_at_the_start_limit():
     with contextlib.closing(Host(Config(start_s=0.1), 1, 2)) as host:
         assert host.wait() == 1
     assert "Host 0 did not answer" in host.records(Failed)[0].message
-    assert "in _await_coordinator" in host.text  # Its stacks.
+    assert "_await_coordinator (" in host.text  # Its stacks.
 
 
 @pytest.mark.parametrize("seconds_left", [-1, 1])

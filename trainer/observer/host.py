@@ -22,9 +22,9 @@ _LONGEST_LINE = 4000  # Linux writes up to 4,096 bytes to a pipe in one piece.
 _FULL_PIPE_TRIES = 200
 
 
-def stacks_interval(stall_s: float, first_step_s: float) -> float:
+def stacks_interval(*limits_s: float) -> float:
     """How often stacks are sent, so that the last is from well within any silence that ends the gang."""
-    return min(stall_s, first_step_s) / 4
+    return min(limits_s) / 4
 
 
 class Host:

@@ -19,6 +19,8 @@ _LAUNCHERS = ("OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 
 def bypass_proxy(name: str) -> None:
     """gRPC would send the hosts' own traffic to a proxy. It reads this variable first, and other clients ignore it."""
+    if not any(os.environ.get(f"{kind}_proxy") for kind in ("grpc", "https", "http")):
+        return
     bypassed = os.environ.get("no_grpc_proxy") or os.environ.get("no_proxy")  # noqa: SIM112
     os.environ["no_grpc_proxy"] = f"{bypassed},{name}" if bypassed else name  # noqa: SIM112
 
@@ -26,7 +28,7 @@ def bypass_proxy(name: str) -> None:
 class Joining:
     def __init__(self, host: Host, jax: Any) -> None:
         self._host, self._jax = host, jax
-        self._has_asked = False
+        self.has_asked = False
 
     def attach(self, on_joining: Callable[[], None]) -> None:
         initialize = self._jax.distributed.initialize
@@ -34,13 +36,12 @@ class Joining:
 
         @functools.wraps(initialize)
         def with_defaults(*args: Any, **kwargs: Any) -> Any:
-            self._has_asked = True
+            self.has_asked = True
             with suppress(Exception):
                 on_joining()
             with suppress(Exception):
                 given = signature.bind(*args, **kwargs).arguments
-                missing = {name: value for name, value in self._missing(given).items() if name in signature.parameters}
-                if missing:
+                if missing := self._missing(given):
                     args, kwargs = (), {**given, **missing}
             return initialize(*args, **kwargs)
 
@@ -62,12 +63,14 @@ class Joining:
         option = "jax_cpu_collectives_implementation"
         if self._jax.config.values.get(option) in (None, "none") and not self._set(option, "gloo"):
             self._set("jax_cpu_enable_gloo_collectives", True)
-        return {**missing, "cluster_detection_method": "deactivate"}
+        # JAX would look for a cluster all the same, for its devices. Some releases take the option but not this value.
+        knows_value = "deactivate" in (self._jax.distributed.initialize.__doc__ or "")
+        return {**missing, "cluster_detection_method": "deactivate"} if knows_value else missing
 
     def join_if_told(self) -> None:
         """Just before the backend starts. One process on a host joins at a time, and any others work alone."""
         try:
-            has_joined = self._has_asked or sys.modules["jax._src.distributed"].global_state.client is not None
+            has_joined = self.has_asked or sys.modules["jax._src.distributed"].global_state.client is not None
             if has_joined or not self._host.joins or int(os.environ["JAX_NUM_PROCESSES"]) == 1:
                 return
             fcntl.flock(os.open(f"{self._host.folder}/joined", os.O_WRONLY | os.O_CREAT), fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -108,10 +108,10 @@ class Observer:
         self._is_reported = self._take("processes", _MOST_PROCESSES)
         if self._is_reported:
             devices, (key, packages) = describe_devices(backend), report_packages(self._host)
-            self.environment = describe_software(backend, packages)
+            facts = describe_software(backend, packages)
+            self.environment = {**facts, **{name: devices[name] for name in ("backend", "processes", "devices")}}
             role = {"is_first": os.getpid() == self._host.first_pid, "is_worker": self._is_worker()}
-            software = {"packages": key, "environment": self.environment}
-            self._host.send("backend", **devices, **role, parent=os.getppid(), **software)
+            self._host.send("backend", **devices, **role, parent=os.getppid(), packages=key, environment=facts)
             self._start_thread()
         self._compilations.is_listing = self._is_reported
 
@@ -145,6 +145,12 @@ class Observer:
             return True
         return False
 
+    def _weight(self) -> int:
+        """How likely this process is to be the one that trains."""
+        if self._joining.has_asked or self.environment.get("processes", 0) > 1:
+            return 3
+        return 0 if self._is_worker() else 2 if self._backend_at else 1
+
     def _start_thread(self) -> None:
         """One that `threading` does not list, since a program may wait for all that it does."""
         if not self._has_thread and (not self._is_worker() or self._take("threads", _MOST_WATCHED_WORKERS)):
@@ -163,4 +169,4 @@ class Observer:
                 if time.monotonic() >= due_at and not self._has_ended:
                     due_at = time.monotonic() + every_s * 0.99
                     place, threads = stacks.sample(self._compilations.lines)
-                    self._host.send_list("stacks", "threads", threads, 1, **place)
+                    self._host.send_list("stacks", "threads", threads, 1, **place, weight=self._weight())

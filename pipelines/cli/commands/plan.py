@@ -1,5 +1,7 @@
 """`meshmark plan` and `meshmark check`."""
 
+import re
+import sys
 from typing import Annotated, Any
 
 import typer
@@ -16,6 +18,8 @@ from pipelines.cli.options import (
     SpecArgument,
 )
 from pipelines.cli.output import console, print_json, say, warn
+
+_PACKED = re.compile(r"([A-Za-z0-9+/]{16})[A-Za-z0-9+/=]{500,}")  # The programs that travel inside a manifest.
 
 
 def plan(
@@ -39,7 +43,8 @@ def plan(
         print_json(planned)
         return
     warnings = [*planned.pop("warnings", []), *planned["image"].pop("warnings", [])]
-    print(yaml.safe_dump(planned, sort_keys=False, allow_unicode=True, width=120), end="")
+    text = yaml.safe_dump(planned, sort_keys=False, allow_unicode=True, width=120)
+    print(_PACKED.sub(r"\1…", text) if sys.stdout.isatty() else text, end="")
     if memory := planned.get("memory"):
         say(_describe_memory(memory))
     for warning in warnings:

@@ -13,6 +13,7 @@ from components.contracts.target import FailureReason, GangState, HostState
 from tests.cli import MESHMARK, meshmark_json
 from tests.cluster.objects import eventually, read_on, when_all
 from tests.components.targets.gangs import gang_of
+from tests.observer.on_targets import CASES
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(1200)]
 
@@ -38,6 +39,11 @@ def test_hello_gets_4(here):
     result = meshmark_json("run", "hello", *here, PRETEND_TPUS, timeout=900)
     assert (result["outcome"], result["metrics"]["psum"]) == ("passed", 4)
     assert len({host["where"] for host in result["hosts"]}) == 2
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_observer(case, here):
+    case("python3", *here, PRETEND_TPUS)
 
 
 def test_two_slices_follow_their_nodes_numbers_and_keep_others_waiting(here):

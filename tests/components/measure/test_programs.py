@@ -57,7 +57,7 @@ def test_an_evaluation_loop_never_passes_for_the_step_time(evaluated, outcome):
     result = measured(printed(range(1, evaluated + 1), after=printed(range(1, 101)), seconds=0.2), steps=100)
 
     assert result.outcome is outcome
-    assert ("trained at 1 s" if outcome is Outcome.PASSED else "at 1 s and at 0.2 s") in result.reason
+    assert ("ran at 1 s" if outcome is Outcome.PASSED else "at 1 s and at 0.2 s") in result.reason
 
 
 def test_an_evaluations_loss_is_not_the_final_one():

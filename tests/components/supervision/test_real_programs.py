@@ -69,7 +69,7 @@ def test_any_host_may_be_the_one_that_reports_and_the_machine_is_recorded():
 
     assert (result.outcome, result.metrics["step_time_s"]) == ("passed", 0.02)
     assert (result.environment.nodes, result.environment.step_timing) == ([socket.gethostname()], "reported")
-    assert result.environment.jax == importlib.metadata.version("jax")
+    assert result.environment.packages["jax"] == importlib.metadata.version("jax")
     assert result.environment.processor.removeprefix("Arm part ") in Path("/proc/cpuinfo").read_text()
 
 

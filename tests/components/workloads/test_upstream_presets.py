@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks._offline import LOOPBACK_ONLY
 from components.spec.load import load_spec
-from tests.cli import MESHMARK
+from tests.cli import MESHMARK, meshmark_json
 
 pytestmark = [pytest.mark.optin, pytest.mark.timeout(3000)]
 
@@ -34,8 +34,19 @@ def run_in_checkout(project, preset, command, *overrides):
     )
     result = json.loads(done.stdout)
     assert result.get("outcome") == "passed", result.get("reason", result)
-    print(result["reason"], result["environment"])
+    print(result["reason"], result["metrics"], result.get("programs", [])[:2])
     return result
+
+
+def assert_observing_changes_no_loss(result, *same_run):
+    assert (result["environment"]["processes"], result["environment"]["observed"]) == (2, True)
+    unobserved = run_in_checkout(*same_run, "workload.observe=false")
+    assert losses(unobserved) == losses(result) != []
+
+
+def losses(result):
+    rows = meshmark_json("steps", result["run_id"], "--results=results")
+    return [row["loss"] for row in rows if row["loss"] and row["step"] <= 500]
 
 
 def test_maxtext_takes_the_presets_arguments_and_reaches_its_last_step():
@@ -44,6 +55,7 @@ def test_maxtext_takes_the_presets_arguments_and_reaches_its_last_step():
     result = run_in_checkout("MAXTEXT", "maxtext-v5e-256", command)
 
     assert [host["last_step"] for host in result["hosts"]] == [99, 99]
+    assert_observing_changes_no_loss(result, "MAXTEXT", "maxtext-v5e-256", command)
 
 
 def test_axlearn_takes_the_presets_arguments_and_xla_flags_and_is_stopped_at_the_last_step():
@@ -52,3 +64,4 @@ def test_axlearn_takes_the_presets_arguments_and_xla_flags_and_is_stopped_at_the
     result = run_in_checkout("AXLEARN", "axlearn-a3-7b", command, "env.DATA_DIR=FAKE")
 
     assert min(host["last_step"] for host in result["hosts"]) >= 500
+    assert_observing_changes_no_loss(result, "AXLEARN", "axlearn-a3-7b", command, "env.DATA_DIR=FAKE")

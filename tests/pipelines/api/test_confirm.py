@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -115,3 +116,20 @@ def test_a_confirmation_is_cancelled_with_its_run_and_resumed_after_a_kill(toy, 
     expected = ("cancelled", None) if stop == "cancel" else ("regressed", "change")
     assert (result["outcome"], result["comparison"].get("cause")) == expected
     assert meshmark_json("gc") == {"closed": [], "removed": [], "running": [], "errors": []}
+
+
+def test_an_upgraded_package_is_listed_and_never_put_down_to_the_machine(tmp_path, monkeypatch):
+    toy = ToyRepository(tmp_path, monkeypatch)
+    toy.commit("Use Python", **{"train.sh": f"{sys.executable} -c pass; {Path('train.sh').read_text()}"})
+    (installed := toy.outside / "Fast_Adam-1.0.dist-info").mkdir()
+    monkeypatch.setenv("PYTHONPATH", str(toy.outside))
+    for _ in range(3):
+        meshmark_json(*RUN)
+    installed.rename(toy.outside / "Fast_Adam-1.1.dist-info")
+    (toy.outside / "load").write_text("110")
+
+    result = meshmark_json(*RUN, exit_code=3)
+
+    assert result["comparison"]["changes"] == [{"what": "packages.fast-adam", "before": "1.0", "after": "1.1"}]
+    assert (result["comparison"].get("cause"), "machine" in result["reason"]) == (None, False)
+    assert "came with other packages: fast-adam 1.0 → 1.1" in result["reason"]

@@ -7,3 +7,9 @@ SHAPES = {
     "gpu": ["hardware.accelerator=a3-highgpu-8g", "hardware.hosts=2", "secrets.A=env:A"],
     "cpu": ["hardware.accelerator=cpu", "hardware.hosts=3", "target.head_patch.spec.nodeSelector.pool=small"],
 }
+
+
+def orders(argv, **more):
+    """What the driver gives a host."""
+    names = {"observer_mark": "observer ", "scratch_variable": "SCRATCH"}
+    return {"argv": argv, "in_rays_python": False, "env": {}, "longest_line": 9999, **names, **more}

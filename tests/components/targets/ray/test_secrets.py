@@ -8,6 +8,7 @@ import pytest
 from components.core.errors import MeshmarkError
 from components.targets.ray.host import Host
 from tests.components.targets.gangs import gang_of
+from tests.components.targets.ray.shapes import orders
 from tests.standins.server import Response, StandIn
 
 
@@ -21,7 +22,7 @@ def test_a_program_gets_none_of_the_clusters_keys_unless_the_spec_gives_them(mon
         monkeypatch.setenv(name, "s3cret")
     host = Host()
 
-    host.start({"argv": ["env"], "in_rays_python": False, "env": {"RAY_AUTH_TOKEN": "mine"}, "longest_line": 9999}, {})
+    host.start(orders(["env"], env={"RAY_AUTH_TOKEN": "mine"}), {})
 
     while host.poll(0)[1]["state"] != "ended":
         time.sleep(0.01)

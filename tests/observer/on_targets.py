@@ -1,0 +1,31 @@
+"""What the observer must do on every target. The program travels in the command."""
+
+import shlex
+
+from tests.observer.running import PROGRAMS, log, run
+
+
+def _run(name, python, *overrides, first="", **options):
+    command = f"{first} exec {python} -c {shlex.quote(PROGRAMS.read_text())} {name}"
+    return run(command, "limits.restarts=0", *overrides, hosts=2, **options)
+
+
+def hosts_that_never_join_are_stopped(*words, **options):
+    assert "did not span the 2 hosts" in _run("never_joins_and_goes_on", *words, exit_code=5, **options)["reason"]
+
+
+def hosts_join_with_no_arguments(*words, **options):
+    result = _run("joins", *words, **options)
+
+    assert (result["metrics"]["final_loss"], result["environment"]["processes"]) == (64, 2)
+    assert result["metrics"]["recompilations"] == 0
+
+
+def a_hang_is_explained(*words, **options):
+    result = _run("hangs", *words, "limits.stall=12s", exit_code=1, **options)
+
+    assert "waiting for host 1, last seen after step 4, stuck in read_shard" in result["reason"]
+    assert all(any("  train (" in line for line in log(host=host)) for host in (0, 1))
+
+
+CASES = (hosts_that_never_join_are_stopped, hosts_join_with_no_arguments, a_hang_is_explained)
