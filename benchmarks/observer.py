@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks._live import MESHMARK
 
-ROUNDS = 40
+ROUNDS = 24
 MOST_OF_A_STEP, MOST_AT_START_S = 0.005, 0.05
 
 # The step is Python's work, so whatever the observer's thread takes of the interpreter shows in it. Its length is fixed
@@ -22,14 +22,14 @@ step = jax.jit(lambda x: jnp.tanh(x @ x))
 x = step(jnp.ones((64, 64))).block_until_ready()
 start_s = time.time() - float(sys.argv[1])
 began = time.perf_counter()
-for number in range(60):
+for number in range(40):
     until = time.thread_time() + 0.05
     while time.thread_time() < until:
         pass
     x = step(x).block_until_ready()
     print(json.dumps({"step": number}))
 with open("measured", "w") as file:
-    json.dump([start_s, (time.perf_counter() - began) / 60], file)
+    json.dump([start_s, (time.perf_counter() - began) / 40], file)
 """
 
 

@@ -12,6 +12,10 @@ _JOIN = (
     "Call jax.distributed.initialize() before any other use of JAX, or set workload.gang=join to have it called. "
     "If each host is meant to work alone, set workload.gang=independent."
 )
+_JOIN_BY_HAND = (
+    "workload.gang=join joins the first program on a host that uses a device, and no child of `multiprocessing`. "
+    "Call jax.distributed.initialize() in the process that trains, and set workload.gang=check."
+)
 
 
 class Mismatch(NamedTuple):
@@ -20,26 +24,24 @@ class Mismatch(NamedTuple):
 
 
 def find_mismatch(wanted: WantedDevices, hosts: Mapping[int, Sequence[JaxProcess]]) -> Mismatch | None:
-    """`hosts` has the processes that may be training. Beside one that is right, any others are its helpers."""
-    best = {host: main_process(wanted, processes).started for host, processes in hosts.items() if processes}
+    """`hosts` has the processes that train, the main one first."""
+    best = {host: processes[0].started for host, processes in hosts.items() if processes}
     if problems := {host: problem for host, seen in best.items() if (problem := _problem(wanted, seen))}:
         first = next(iter(problems.values()))
         alike = [host for host, problem in problems.items() if problem == first]
         return Mismatch(alike, f"On {name_hosts(alike)}, JAX {first}")
     # A launcher may form a whole world from one host's processes, which then have the same numbers on every host.
-    own = {host: {each.started.process for each in hosts[host] if not _problem(wanted, each.started)} for host in best}
+    own = {host: {each.started.process for each in hosts[host]} for host in best}
     counts = Counter(number for numbers in own.values() for number in numbers)
-    if wanted.is_gang and (apart := [host for host in own if any(counts[number] > 1 for number in own[host])]):
+    if wanted.hosts_in_world > 1 and (
+        apart := [host for host in own if any(counts[number] > 1 for number in own[host])]
+    ):
         return Mismatch(
             apart,
             f"JAX does not span {name_hosts(apart)}: their processes have the same numbers. "
             "Give all processes the address in JAX_COORDINATOR_ADDRESS, and number them over all hosts.",
         )
     return None
-
-
-def main_process(wanted: WantedDevices, processes: Sequence[JaxProcess]) -> JaxProcess:
-    return min(processes, key=lambda each: (bool(_problem(wanted, each.started)), each.started.is_worker))
 
 
 def surplus_note(wanted: WantedDevices, seen: Backend) -> str | None:
@@ -62,7 +64,8 @@ def _problem(wanted: WantedDevices, seen: Backend) -> str | None:
         )
     if seen.processes < wanted.hosts_in_world:
         spanned = counted(seen.processes, "process", "processes")
-        return f"did not span the {wanted.hosts} hosts: it had {spanned}, so they did not train together. {_JOIN}"
+        fix = _JOIN_BY_HAND if wanted.gang == "join" else _JOIN
+        return f"did not span the {wanted.hosts} hosts: it had {spanned}, so they did not train together. {fix}"
     if seen.devices < devices:
         hiding = {"cpu": "jax_num_cpu_devices", "gpu": "CUDA_VISIBLE_DEVICES", "tpu": "TPU_VISIBLE_CHIPS"}[seen.backend]
         return (

@@ -256,7 +256,7 @@ def _cost(run: Run, metrics: dict[str, float], *, held_s: float) -> dict[str, fl
 
 def _success(read: Reading, metrics: dict[str, float], restarts: int) -> str:
     hosts, is_observed = len(read.hosts), read.is_observed
-    is_gang = hosts == 1 or (is_observed and read.expected.devices.is_gang)
+    is_gang = hosts == 1 or (is_observed and read.expected.devices.hosts_in_world > 1)
     if "step_time_s" in metrics:
         what = f"{'trained' if is_gang else 'ran'} at {metrics['step_time_s']:.4g} s a step"
     else:

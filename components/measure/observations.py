@@ -139,19 +139,18 @@ class Observed:
                 self.stacks.pop(record.pid, None)
 
     def running(self, at: float) -> list[JaxProcess]:
-        """Without launchers, which start other programs and compile nothing."""
-        found = [each for each in self.processes.values() if each.started.t <= at <= self._ended_at(each)]
-        parents = {each.started.parent for each in found if each.compilations and not each.started.is_worker}
-        return [each for each in found if each.compilations or each.started.pid not in parents]
+        return [each for each in self.processes.values() if each.started.t <= at <= self._ended_at(each)]
 
     def trainers(self, stepped_at: float = 0.0) -> list[JaxProcess]:
-        """Those that ran at the time of a step, or else beside the one that ran longest.
+        """Of the processes that ran at the time of a step, or of all: the one that trains, and its peers on this host.
 
-        That leaves out those that prepared data beforehand, or plotted afterwards.
+        Whether its devices are right has no say, or a helper could vouch for it.
         """
-        lives = [(min(self._ended_at(each), self.last_at), each.started.t) for each in self.processes.values()]
-        end, start = max(lives, key=lambda life: life[0] - life[1], default=(0.0, 0.0))
-        return self.running(stepped_at) or self.running(start + 0.9 * (end - start))
+        found = self.running(stepped_at) if stepped_at else list(self.processes.values())
+        if (main := max(found, key=_likeness_to_a_trainer, default=None)) is None:
+            return []
+        peers = (each for each in found if each.started.processes == main.started.processes > 1)
+        return list({each.started.process: each for each in (main, *peers, main)}.values())
 
     def packages(self, trainer: JaxProcess | None, stepped_at: float) -> dict[str, str]:
         """Without JAX, nothing tells the program from the other Pythons that had run by its first step."""
@@ -164,3 +163,11 @@ class Observed:
         """A worker leaves without a word."""
         parent = self.processes.get(process.started.parent) if process.started.is_worker else None
         return min((each.usage.t for each in (process, parent) if each and each.usage.has_ended), default=math.inf)
+
+
+def _likeness_to_a_trainer(process: JaxProcess) -> tuple[bool, bool, int, float]:
+    """A launcher, a data worker and a script that prepares data compile less, if anything."""
+    seen = process.started
+    is_program = not seen.is_worker or seen.processes > 1
+    flops = max((each.flops or 0 for each in process.compilations), default=-1)
+    return is_program and flops >= 0, is_program, flops, seen.t

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from components.contracts.result import CompiledProgram
-from components.measure.devices import Mismatch, find_mismatch, main_process, surplus_note
+from components.measure.devices import Mismatch, find_mismatch, surplus_note
 from components.measure.observations import JaxProcess
-from components.measure.passes import Hosts, Process, is_buffered
+from components.measure.passes import SHORTEST_SPAN_S, Hosts, Process, is_buffered
 from components.measure.table import LeftOut
 from components.workloads.base import WantedDevices
 
@@ -19,7 +19,7 @@ class ObservedRun:
         self._hosts, self._wanted = hosts, wanted
         # A run that failed may not have got as far as JAX in its last attempt.
         self._last = [next((each for each in reversed(all_) if _trainers(each)), all_[-1]) for all_ in hosts]
-        self._main = next((main_process(wanted, found) for found in map(_trainers, self._last) if found), None)
+        self._main = next((found[0] for found in map(_trainers, self._last) if found), None)
 
     @property
     def is_whole(self) -> bool:
@@ -39,7 +39,9 @@ class ObservedRun:
         if self._main:
             seen = self._main.started
             facts |= seen.environment | {"backend": seen.backend, "processes": seen.processes, "devices": seen.devices}
-        lists = (each.log.observed.packages(self._main_of(each), _first_step_at(each)) for each in self._last)
+        lists = (
+            each.log.observed.packages(next(iter(_trainers(each)), None), _first_step_at(each)) for each in self._last
+        )
         return facts | ({"packages": packages} if (packages := next(filter(None, lists), None)) else {})
 
     def host_metrics(self, host: int) -> dict[str, float]:
@@ -74,13 +76,12 @@ class ObservedRun:
         ]
         return sorted(programs, key=lambda each: (each.flops or 0, each.compile_s), reverse=True)[:_MOST_PROGRAMS]
 
-    def _main_of(self, process: Process) -> JaxProcess | None:
-        return main_process(self._wanted, found) if (found := _trainers(process)) else None
-
 
 def _trainers(process: Process) -> list[JaxProcess]:
-    at = process.steps.at
-    return process.log.observed.trainers(float(at[len(at) // 2]) if len(at) else 0.0)
+    """Lines that come all at once may have waited in a buffer until the process had ended."""
+    later = process.steps.at[len(process.steps.at) // 2 :]
+    is_timely = len(later) and later[-1] - later[0] >= SHORTEST_SPAN_S
+    return process.log.observed.trainers(float(later[0]) if is_timely else 0.0)
 
 
 def _first_step_at(process: Process) -> float:
@@ -90,9 +91,7 @@ def _first_step_at(process: Process) -> float:
 def _figures(trainers: Sequence[JaxProcess]) -> Iterator[tuple[str, float]]:
     yield "compile_time_s", max(each.usage.compile_s for each in trainers)
     for name, combine in (("peak_host_memory_bytes", sum), ("peak_device_memory_bytes", max)):
-        # Data workers come and go, so their peaks do not add up.
-        counted = [each for each in trainers if not each.started.is_worker or each.started.processes > 1] or trainers
-        if peaks := [each.usage.peaks[name] for each in counted if name in each.usage.peaks]:
+        if peaks := [each.usage.peaks[name] for each in trainers if name in each.usage.peaks]:
             yield name, combine(peaks)
 
 

@@ -134,9 +134,11 @@ def suspects(facts: Facts) -> tuple[list[int], str]:
     behind = sorted(host for host, position in positions.items() if position == rear)
     observed = {host: seen.observed for host, seen in progress.items()}
     stacks = current_stacks(facts, observed)
+    clues = [hosts for hosts in (behind, not_in_jax(stacks, observed)) if 0 < len(hosts) < len(progress)]
     # The trainer's phases are exact. Another program may print a step long after it has dispatched it.
-    clues = (behind, not_in_jax(stacks, observed))[:: 1 if facts.expectations.writes_records else -1]
-    for hosts in (*clues, elsewhere(stacks)):
+    if len(clues) == 2 and not facts.expectations.writes_records:
+        clues = [sorted(set(clues[0]) & set(clues[1]))]
+    for hosts in clues[:1] or [elsewhere(stacks)]:
         if 0 < len(hosts) < len(progress):
             return hosts, f"The others are waiting for {_with_activity(hosts, facts)}."
     who = "The only one running is" if len(unfinished) == 1 else "The logs do not single one out, so the suspects are"

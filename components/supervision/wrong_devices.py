@@ -26,11 +26,11 @@ def wrong_devices(facts: Facts, *, is_out_of_time: bool) -> Ending | None:
 def _training(seen: HostProgress, facts: Facts, host: int, is_out_of_time: bool) -> list[JaxProcess]:
     """Nothing while those so far may only be preparing, as a launcher or a script for the data does."""
     if seen.step and not (isinstance(seen.step, Drawing) and not seen.step.is_training):
-        return seen.observed.running(seen.stepped_at)
+        return seen.observed.trainers(seen.stepped_at)
     if (status := facts.status.hosts[host]).state is HostState.ENDED:  # Wrong devices often end in a crash.
         trainers = seen.observed.trainers()
         return trainers if status.exit_code and any(each.started.is_first for each in trainers) else []
-    running = seen.observed.running(math.inf)
+    running = seen.observed.trainers(math.inf)
     since = min((each.started.t for each in running if not each.started.is_worker), default=math.inf)
     is_late = since < (math.inf if is_out_of_time else facts.now - facts.limits.first_step)
     return running if is_late or any(each.usage.is_alone for each in running) else []

@@ -21,16 +21,16 @@ class WantedDevices(NamedTuple):
     platform: str = "cpu"
     hosts: int = 1
     per_host: int = 1
-    is_gang: bool = True
+    gang: str = "check"
 
     @classmethod
-    def of(cls, machines: Hardware, *, is_gang: bool = True) -> "WantedDevices":
-        return cls(machines.platform, machines.total_hosts, machines.devices_per_host, is_gang)
+    def of(cls, machines: Hardware, gang: str = "check") -> "WantedDevices":
+        return cls(machines.platform, machines.total_hosts, machines.devices_per_host, gang)
 
     @property
     def hosts_in_world(self) -> int:
         """How many hosts one JAX must span."""
-        return self.hosts if self.is_gang else 1
+        return 1 if self.gang == "independent" else self.hosts
 
 
 @dataclass(frozen=True, kw_only=True)

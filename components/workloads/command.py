@@ -70,7 +70,7 @@ def _startup_script(spec: Spec, section: CommandWorkload, start: str) -> str:
     lines = [f'export {name}="${{{name}-{value}}}"' for name, value in variables.items()]
     lines += [_MAKE_OUTPUT, ENVIRONMENT_SCRIPT]
     if section.observe:
-        lines.append(observer_script(spec.limits, section.gang))
+        lines.append(observer_script(spec.limits, section.gang, str(section.command)))
     return "\n".join([*lines, *(_MAXTEXT_ON_CPUS if (platform, section.parser) == ("cpu", "maxtext") else ()), start])
 
 
@@ -81,7 +81,7 @@ class Command:
         self.expectations = Expectations(
             writes_records=False,
             reports_steps=section.parser != "none",
-            devices=WantedDevices.of(spec.machines, is_gang=section.gang != "independent"),
+            devices=WantedDevices.of(spec.machines, section.gang),
             reporting=section.reporting,
             needs_whole_log=section.reporting == "any" or section.parser in BARS,
             steps=section.steps,

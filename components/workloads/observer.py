@@ -26,17 +26,22 @@ _SCRIPT = """{{ true >&{descriptor}; }} 2>/dev/null || exec {descriptor}>&2
       echo "$folder/observer.zip" && break
   done)
 export {variable}="${{{variable}:-/nonexistent}}"
-export PYTHONPATH="${variable}${{PYTHONPATH:+:$PYTHONPATH}}\""""
+"""
+_EXPORT = f'export PYTHONPATH="${_ARCHIVE}${{PYTHONPATH:+:$PYTHONPATH}}"'
+# A command that takes the variable for one folder, or for unset, must find it as the user left it.
+_READ = re.compile(r"\$\{PYTHONPATH:?[-=?][^}]|\$\{?PYTHONPATH\}?\"?/")
 _ASSIGNED = "PYTHONPATH="
-_WORD = r"""(?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|[^\s'"\\;&|()])"""
-_SHELL_TOKEN = re.compile(rf"{_WORD}+|[;&|()\n]")
+_WORD = r"""(?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|[^\s'"\\;&|()<])"""
+_HERE_DOCUMENT = r"""<<-?[ \t]*['"\\]?(\w+)(?s:.*?)\n\t*\1$"""
+_SHELL_TOKEN = re.compile(rf"{_HERE_DOCUMENT}|{_WORD}+|[;&|()\n]", re.MULTILINE)
 _BEFORE_A_COMMAND = re.compile(r"[;&|()\n{]|exec|env|export|then|else|do|\w+=.*", re.DOTALL)
 
 
-def observer_script(limits: Limits, gang: str) -> str:
+def observer_script(limits: Limits, gang: str, command: str) -> str:
     settings = f"{stacks_interval(limits.stall, limits.first_step):g} {gang}"
     names = {"variable": _ARCHIVE, "scratch": SCRATCH_VARIABLE, "settings_file": SETTINGS_FILE}
-    return _SCRIPT.format(descriptor=DESCRIPTOR, archive=_archive(), settings=settings, **names)
+    script = _SCRIPT.format(descriptor=DESCRIPTOR, archive=_archive(), settings=settings, **names)
+    return script if _READ.search(command) else script + _EXPORT
 
 
 def keeping_observer(text: str) -> str:
@@ -46,7 +51,7 @@ def keeping_observer(text: str) -> str:
     def kept(found: re.Match[str]) -> str:
         nonlocal is_at_command
         word, was_at_command = found[0], is_at_command
-        is_at_command = word in ";&|()\n" or (is_at_command and bool(_BEFORE_A_COMMAND.fullmatch(word)))
+        is_at_command = word in (*";&|()\n", "env") or (is_at_command and bool(_BEFORE_A_COMMAND.fullmatch(word)))
         if not (was_at_command and word.startswith(_ASSIGNED)):
             return word
         value = word.removeprefix(_ASSIGNED)
@@ -57,10 +62,11 @@ def keeping_observer(text: str) -> str:
 
 def env_arguments(argv: Sequence[str]) -> dict[int, str]:
     """The same for the assignments after `env`: by position, what the start-up script passes in their place."""
-    assignments = takewhile(lambda word: "=" in word, argv[1:] if argv[0].rpartition("/")[2] == "env" else ())
+    first = next((at + 1 for at, word in enumerate(argv) if word.rpartition("/")[2] == "env"), len(argv))
+    assignments = takewhile(lambda word: "=" in word, argv[first:])
     return {
         at: f"{_ASSIGNED}${_ARCHIVE}" + (f":${{{at + 1}#{_ASSIGNED}}}" if word != _ASSIGNED else "")
-        for at, word in enumerate(assignments, 1)
+        for at, word in enumerate(assignments, first)
         if word.startswith(_ASSIGNED)
     }
 

@@ -2,6 +2,8 @@
 
 import subprocess
 
+import pytest
+
 from tests.observer.running import IMPATIENT, PYTHON, log, program, records, run
 
 
@@ -36,6 +38,11 @@ def test_a_host_gets_its_cpu_devices_and_new_shapes_count_as_recompilations():
     assert (result["environment"]["devices"], result["metrics"]["recompilations"]) == (2, 2)
     listed = [each for usage in records("usage") for each in usage["compilations"] if each["name"] == "train_step"]
     assert [each.get("changed_shapes") for each in listed] == [None, ["16x4xf32 to 32x4xf32"], ["32x4xf32 to 48x4xf32"]]
+
+
+@pytest.mark.parametrize(("name", "count"), [("recompiles_and_leaves", 2), ("has_two_functions_of_one_name", 0)])
+def test_a_recompilation_is_reported_at_once_and_is_of_the_same_function(name, count):
+    assert run(program(name))["metrics"]["recompilations"] == count
 
 
 def test_a_hash_survives_renaming_and_moving_and_no_real_change():

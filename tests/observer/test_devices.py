@@ -36,7 +36,7 @@ def test_independent_hosts_pass_and_claim_no_gang():
     assert (result["reason"][:35], result["notes"]) == ("On each of 2 hosts, the program ran", [])
 
 
-@pytest.mark.parametrize(("flags", "observe"), [([], False), (["-I"], True)])
+@pytest.mark.parametrize(("flags", "observe"), [([], False), (["-Iu"], True)])
 def test_a_result_that_was_not_observed_says_so_and_claims_no_gang(flags, observe):
     python, *words = program("never_joins")
     result = run([python, *flags, *words], hosts=2, observe=observe)
@@ -72,6 +72,27 @@ def test_a_script_that_has_the_right_devices_does_not_vouch_for_the_training():
     assert "JAX had 1 device" in result["reason"]
 
 
+@pytest.mark.parametrize("name", ["has_a_worker_with_more_devices", "launches_with_fewer_devices"])
+def test_nor_does_a_worker_or_a_launcher(name):
+    assert "JAX had 1 device" in run(program(name), "hardware.devices_per_host=2", exit_code=5)["reason"]
+
+
+def test_nor_does_one_stand_in_for_a_training_that_was_not_observed():
+    python, *words = program("never_joins")
+
+    result = run(f"{shlex.join(program('only_joins'))} && {shlex.join([python, '-Iu', *words])}", hosts=2)
+
+    assert (result["environment"]["observed"], "trained" in result["reason"]) == (False, False)
+
+
+def test_with_no_steps_the_process_that_compiles_most_is_the_one_that_trains():
+    side, train = (shlex.join(program(name)) for name in ("uses_jax_on_the_side", "never_joins"))
+    one, overrides = "JAX_NUM_CPU_DEVICES=1", ("hardware.devices_per_host=2", "workload.parser=none")
+
+    assert run(f"{train} && {one} {side}", *overrides)["environment"]["devices"] == 2
+    assert run(f"{side} && {one} {train}", *overrides, exit_code=5)["environment"]["devices"] == 1
+
+
 def test_a_data_worker_that_uses_jax_first_neither_joins_nor_counts():
     result = run(program("with_workers"), hosts=2, gang="join")
 
@@ -94,6 +115,7 @@ def test_a_world_of_the_right_size_on_each_host_is_no_gang():
     ("name", "limit", "words"),
     [
         ("hangs_before_joining", "limits.first_step=6s", "waiting for host 1, stuck in read_shard"),
+        ("hangs_in_a_thread", "limits.stall=3s", "waiting for host 1, last seen after step 4, stuck in read_shard"),
         ("freezes", "limits.stall=3s", "waiting for host 1, last seen after step 4, frozen"),
     ],
 )

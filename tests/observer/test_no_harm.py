@@ -46,7 +46,9 @@ def test_importing_jax_starts_no_backend_and_shows_no_thread():
         (f"{PYTHON} main.py", ["env.PYTHONPATH=mine"]),
         (f"PYTHONPATH=mine {PYTHON} main.py", []),
         (f"cd .; export A=1 PYTHONPATH='mine':$PYTHONPATH && exec {PYTHON} main.py", []),
-        (["env", "PYTHONPATH=mine", PYTHON, "main.py"], []),
+        (f"PYTHONPATH=${{PYTHONPATH:-mine}} {PYTHON} main.py", []),
+        (f"cat <<E >/dev/null\nit's\nE\nnice env PYTHONPATH=mine {PYTHON} main.py", []),
+        (["nice", "env", "PYTHONPATH=mine", PYTHON, "main.py"], []),
         (["bash", "-c", f"PYTHONPATH=mine {PYTHON} main.py | cat"], []),
     ],
 )
@@ -66,6 +68,7 @@ def test_the_users_own_path_and_sitecustomize_work_beside_it(command, overrides)
         "echo 'x; PYTHONPATH=a'",
         'echo "; PYTHONPATH=a"',
         "MY_PYTHONPATH=a run",
+        "cat <<'E' >file\nPYTHONPATH=a\nE\n",
         "echo \\; PYTHONPATH=a",
     ],
 )

@@ -109,6 +109,46 @@ def with_workers():
         train()
 
 
+def has_a_worker_with_more_devices():
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        pool.map(load, [0])
+        os.environ["JAX_NUM_CPU_DEVICES"] = "1"
+        train()
+
+
+def launches_with_fewer_devices():
+    load(None)
+    subprocess.run(
+        [sys.executable, __file__, "never_joins"], env={**os.environ, "JAX_NUM_CPU_DEVICES": "1"}, check=True
+    )
+
+
+def only_joins():
+    join()
+    load(None)
+
+
+def recompiles_and_leaves():
+    new_shapes()
+    os._exit(0)
+
+
+def has_two_functions_of_one_name():
+    import jax
+
+    def train_step(x):
+        return x + 1
+
+    train(before=lambda step: step == 5 and jax.jit(train_step)(1.0))
+
+
+def hangs_in_a_thread():
+    import threading
+
+    (thread := threading.Thread(target=hangs)).start()
+    thread.join()
+
+
 def forks():
     def fork(step):
         if step == 3:

@@ -13,16 +13,19 @@ from contextlib import suppress
 from typing import Any
 
 from . import programs
-from .stacks import describe_frame, users_frame
+from .stacks import describe_frame, is_jax, users_frame
 
 _EVENTS = "/jax/core/compile/"
 _COMPILED = f"{_EVENTS}backend_compile_duration"
 _JIT = re.compile(r"(?:jit|pjit|pmap)(?:\((.*)\)|_(.*))")
+_UNNAMED = re.compile(r"[_<]*(lambda|unknown|unnamed.*|)[_>]*")
 _MOST_CHANGED_SHAPES = 3
 
 
 class Compilations:
-    def __init__(self, on_compiled: Callable[[], None]) -> None:
+    def __init__(self, on_compiled: Callable[[bool], None]) -> None:
+        """`on_compiled` is told whether the news cannot wait."""
+        self.thread = 0  # The last that compiled.
         self.seconds = 0.0  # In tracing, lowering and compiling.
         self.unsent: list[dict[str, Any]] = []
         self.lines: set[tuple[str, int]] = set()  # The user's, which call compiled functions.
@@ -31,8 +34,12 @@ class Compilations:
         self._on_compiled = on_compiled
         self._spans: deque[tuple[float, float]] = deque(maxlen=1 << 16)
         self._shapes: dict[str, list[str]] = {}
+        self._most_flops = -1
         self._described: set[str] = set()
         self._local = threading.local()
+
+    def forget_sent(self) -> None:
+        self.unsent, self._most_flops = [], -1
 
     def attach(self, jax: Any) -> None:
         jax.monitoring.register_event_duration_secs_listener(self._on_event)
@@ -46,6 +53,8 @@ class Compilations:
                 facts["name"] = args[1].operation.attributes["sym_name"].value
                 if self.is_listing:
                     facts["hash"], facts["shapes"] = programs.identify(args[1])
+            with suppress(Exception):
+                facts["definition"] = _definition(sys._getframe())
             executable = compile_or_get_cached(*args, **kwargs)
             with suppress(Exception):
                 if facts["hash"] not in self._described:
@@ -62,8 +71,8 @@ class Compilations:
             if event.startswith(_EVENTS):
                 self._count_time(time.time(), seconds)
             if event == _COMPILED:
-                self._add(vars(self._local).pop("facts", None) or {"name": details.get("fun_name", "")}, seconds)
-                self._on_compiled()
+                facts = vars(self._local).pop("facts", None) or {"name": details.get("fun_name", "")}
+                self._on_compiled(self._add(facts, seconds))
 
     def _count_time(self, end: float, seconds: float) -> None:
         """Tracing a function encloses the tracing of those that it calls, and threads overlap."""
@@ -75,23 +84,35 @@ class Compilations:
         self._spans.append((start, end))
         self.seconds += end - start
 
-    def _add(self, facts: dict[str, Any], seconds: float) -> None:
+    def _add(self, facts: dict[str, Any], seconds: float) -> bool:
+        """Says whether it is the largest program yet, by which the trainer is known, or the user's own once more."""
         jitted, frame = _JIT.fullmatch(facts["name"]), users_frame(sys._getframe())
         name = ((jitted[1] or jitted[2]) if jitted else facts["name"])[:200]
+        self.thread = threading.get_ident()
         self.lines.add((frame.f_code.co_filename, frame.f_lineno))
-        where = describe_frame(frame)
-        # A function with no name of its own is known by the line that calls it.
-        key = f"{name} {where}" if re.fullmatch(r"[_<]*(lambda|unknown|unnamed.*|)[_>]*", name) else name
+        where, definition = describe_frame(frame), facts.pop("definition", "")
+        # Failing its definition, a function with no name of its own is known by the line that calls it.
+        key = f"{name} {definition if ' at ' in definition else where * bool(_UNNAMED.fullmatch(name))}"
         before, shapes = self._shapes.get(key), facts.pop("shapes", [])
         self._shapes[key] = shapes
         if not self.is_listing:
             self.unlisted_since = self.unlisted_since or time.time()
             self.unlisted_repeats += before is not None
-            return
+            return False
         changed = dict.fromkeys(f"{old} to {new}" for old, new in zip(before or (), shapes) if old != new)
         facts.update(name=name, where=where, t=round(time.time(), 4), seconds=round(seconds, 4))
         facts.update(is_repeat=before is not None, changed_shapes=list(changed)[:_MOST_CHANGED_SHAPES])
         self.unsent.append({key: value for key, value in facts.items() if value or key == "flops"})
+        is_largest = facts.get("flops", 0) > self._most_flops
+        self._most_flops = max(self._most_flops, facts.get("flops", 0))
+        return is_largest or (before is not None and not is_jax(definition))
+
+
+def _definition(frame: Any) -> str:
+    """`NAME at FILE:LINE`, from the JAX function that asks for the compilation."""
+    while "all_args_info" not in frame.f_code.co_varnames:
+        frame = frame.f_back
+    return str(frame.f_locals["all_args_info"].debug_info.func_src_info)
 
 
 def _devices(module: Any) -> int:

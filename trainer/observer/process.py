@@ -42,10 +42,10 @@ class Observer:
     def _begin(self) -> None:
         """Also after a fork, which leaves the thread behind, and may leave a lock held."""
         self._lock, self._starting = threading.RLock(), threading.RLock()
-        self._has_thread = self._has_compiled = self._is_reported = self._has_ended = False
+        self._has_thread = self._is_reported = self._has_ended = False
         self._backend_at = self._sent_at = 0.0
         self._sent: dict[str, Any] = {}
-        self._compilations.unsent.clear()
+        self._compilations.forget_sent()
 
     def attach(self) -> None:
         os.register_at_fork(after_in_child=self._begin)
@@ -96,11 +96,11 @@ class Observer:
 
         bridge.backends = observed
 
-    def _on_compiled(self) -> None:
+    def _on_compiled(self, is_urgent: bool) -> None:
         if not self._backend_at:  # It has started by now, in a way that was not seen.
             self._report_backend(self._jax.devices()[0].client)
-        if not self._has_compiled:  # That tells it from a launcher, so it cannot wait.
-            self._has_compiled, self._sent_at = True, 0.0
+        if is_urgent:  # A process that is stopped sends no last report.
+            self._sent_at = 0.0
         self._report_usage()
 
     def _report_backend(self, backend: Any) -> None:
@@ -168,5 +168,5 @@ class Observer:
             with suppress(Exception):
                 if time.monotonic() >= due_at and not self._has_ended:
                     due_at = time.monotonic() + every_s * 0.99
-                    place, threads = stacks.sample(self._compilations.lines)
+                    place, threads = stacks.sample(self._compilations.lines, self._compilations.thread)
                     self._host.send_list("stacks", "threads", threads, 1, **place, weight=self._weight())

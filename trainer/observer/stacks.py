@@ -26,14 +26,14 @@ def _frames(frame: FrameType | None) -> list[FrameType]:
     return frames
 
 
-def _is_jax(frame: FrameType) -> bool:
-    return any(part in frame.f_code.co_filename for part in _JAX)
+def is_jax(path: str) -> bool:
+    return any(part in path for part in _JAX)
 
 
 def _distance(frame: FrameType) -> int:
     """0 for the user's own code, 1 for a library's, and 2 for JAX's or Python's."""
     path = frame.f_code.co_filename
-    return 2 if _is_jax(frame) else 1 if "-packages" in path else 2 if path.startswith(_STANDARD) else 0
+    return 2 if is_jax(path) else 1 if "-packages" in path else 2 if path.startswith(_STANDARD) else 0
 
 
 def users_frame(frame: FrameType) -> FrameType:
@@ -45,7 +45,9 @@ def describe_frame(frame: FrameType, folders: int = 0) -> str:
     return f"{frame.f_code.co_name[:60]} ({path[-70:]}:{frame.f_lineno})"
 
 
-def sample(compiled_lines: Collection[tuple[str, int]]) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+def sample(
+    compiled_lines: Collection[tuple[str, int]], compiling_thread: int
+) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     """The main thread's place, and the stack of each thread that is not where another is, the main one first."""
     current, main = sys._current_frames(), threading.main_thread()
     names = {thread.ident: thread.name for thread in threading.enumerate()}
@@ -55,6 +57,8 @@ def sample(compiled_lines: Collection[tuple[str, int]]) -> tuple[dict[str, Any],
         if frames and ident != threading.get_ident():
             stacks.setdefault(tuple(describe_frame(each, 2) for each in frames), names.get(ident, str(ident))[:60])
     frame = current[main.ident or 0]
+    if frame.f_code.co_filename == threading.__file__:  # It only waits for another.
+        frame = current.get(compiling_thread, frame)
     # A library's function comes first, since the whole program may be installed, as MaxText is.
     named = dict.fromkeys([min(_frames(frame), key=lambda each: _distance(each) == 2), users_frame(frame)])
     place = {"place": ", called from ".join(map(describe_frame, named)), "is_in_jax": _is_in_jax(frame, compiled_lines)}
@@ -64,8 +68,8 @@ def sample(compiled_lines: Collection[tuple[str, int]]) -> tuple[dict[str, Any],
 def _is_in_jax(frame: FrameType, compiled_lines: Collection[tuple[str, int]]) -> bool:
     """JAX's fastest calls leave no frame of their own, so the line that makes them has to tell."""
     frames = _frames(frame)
-    innermost = next((each for each in frames if _is_jax(each) or _distance(each) < 2), frames[0])
-    if _is_jax(innermost):
+    innermost = next((each for each in frames if is_jax(each.f_code.co_filename) or _distance(each) < 2), frames[0])
+    if is_jax(innermost.f_code.co_filename):
         return True
     line = (innermost.f_code.co_filename, innermost.f_lineno)
     return innermost is frames[0] and (line in compiled_lines or "block_until_ready" in linecache.getline(*line))

@@ -16,3 +16,8 @@ def test_an_unchanged_program_is_measured(library, tmp_path):
     assert result["hosts"][0]["last_step"] == LAST_STEP[library]
     assert result["environment"]["step_timing"] == ("reported" if library == "flax" else "arrival")
     assert len(spec_in_manual(library).splitlines()) <= 6
+    assert result["environment"]["observed"] == (library != "tqdm")
+    if library != "tqdm":
+        observed = (tmp_path / "losses").read_text()
+        run_program(library, tmp_path, "workload.observe=false", "record=false")
+        assert (tmp_path / "losses").read_text() == observed
