@@ -12,9 +12,9 @@ from typing import Any, Self
 
 import psutil
 
-from components.blobs.store import open_blobs
-from components.runs.progress import Progress, read_progress
-from components.runs.run import Run
+from components.core.blobs.store import open_blobs
+from components.store.progress import Progress, read_progress
+from components.store.run import Run
 
 MESHMARK = str(Path(sys.executable).parent / "meshmark")
 

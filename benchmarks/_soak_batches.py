@@ -18,10 +18,10 @@ import psutil
 
 from benchmarks._live import MESHMARK, LiveCommand
 from benchmarks._repository import commit_all, git
-from components.blobs.store import open_blobs
-from components.runs.experiment import Experiment
-from components.runs.run import Run
-from components.runs.suite import Suite
+from components.core.blobs.store import open_blobs
+from components.store.experiment import Experiment
+from components.store.run import Run
+from components.store.suite import Suite
 
 _HOST_SIGNALS = {"kill": signal.SIGKILL, "preempt": signal.SIGTERM, "freeze": signal.SIGSTOP}
 _SURVIVABLE = (*_HOST_SIGNALS, "kill", "preempt", "manager", "kill a step")

@@ -5,13 +5,13 @@ import random
 from collections.abc import Callable
 from typing import Any
 
-from components.contracts.result import Commit
-from components.experiments.ab import AB
-from components.experiments.bisect import Bisection
-from components.experiments.commit_graph import CommitGraph
-from components.experiments.measurements import Measure, Measurement
-from components.experiments.planning import MAX_PAIRS
-from components.runs.experiment import Criterion
+from components.campaigns.experiments.ab import AB
+from components.campaigns.experiments.bisect import Bisection
+from components.campaigns.experiments.commit_graph import CommitGraph
+from components.campaigns.experiments.measurements import Measure, Measurement
+from components.campaigns.experiments.planning import MAX_PAIRS
+from components.store.experiment import Criterion
+from components.store.result import Commit
 
 STEP_TIME = {"step_time_s": Criterion(lower_is_better=True, tolerance=0.01)}
 

@@ -11,14 +11,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
 
-from components.blobs.store import open_blobs
-from components.clients.kubernetes.api import THREADS, Api
-from components.clients.kubernetes.objects import NODES, PODS, Object
 from components.connect.kubernetes import connect
-from components.contracts.target import HostState
-from components.runs.run import Run
+from components.core.blobs.store import open_blobs
+from components.core.clients.kubernetes.api import THREADS, Api
+from components.core.clients.kubernetes.objects import NODES, PODS, Object
+from components.run.supervisor import Supervisor
 from components.spec.load import load_spec
-from components.supervision.supervisor import Supervisor
+from components.store.run import Run
+from components.targets.base import HostState
 from components.targets.registry import open_target
 
 _NODES = 1000

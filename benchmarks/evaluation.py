@@ -9,14 +9,14 @@ import tempfile
 import time
 from pathlib import Path
 
-from components.blobs.store import open_blobs
-from components.contracts.logs import LogLine
+from components.core.blobs.store import open_blobs
+from components.core.logs import LogLine
 from components.core.outcome import Outcome
-from components.lifecycle.finalize import finalize
-from components.runs.attempts import Attempt, Cause, End, Start
-from components.runs.logs import LogCopier
-from components.runs.run import Run
+from components.run.finalize import finalize
 from components.spec.load import load_spec
+from components.store.attempts import Attempt, Cause, End, Start
+from components.store.logs import LogCopier
+from components.store.run import Run
 from trainer.records import Record, Started, Step, Summary, encode
 
 HOSTS, STEPS = 1024, 1000

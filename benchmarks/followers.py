@@ -16,17 +16,17 @@ from unittest import mock
 
 import psutil
 
-from components.contracts.target import MAX_FOLLOWERS, usual_looks_per_poll
-from components.runs.attempts import Attempt
-from components.runs.logs import stored_lines
-from components.runs.run import Readiness, Run
+from components.run import supervisor
 from components.steps import launch
 from components.steps.build_image import build_image
 from components.steps.clean_up import clean_up
 from components.steps.parameters import decode, encode
 from components.steps.plan import plan
 from components.steps.train_host import train_host
-from components.supervision import supervisor
+from components.store.attempts import Attempt
+from components.store.logs import stored_lines
+from components.store.run import Readiness, Run
+from components.targets.base import MAX_FOLLOWERS, usual_looks_per_poll
 from components.targets.local.target import LocalProcesses
 
 HOSTS, LINES, ROUNDS = 256, 200, 12

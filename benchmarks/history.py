@@ -9,14 +9,14 @@ import time
 from array import array
 from pathlib import Path
 
-from components.blobs.folder import Folder
-from components.contracts.result import HostResult, Result
-from components.history.index import Entry
-from components.history.replay import MOST_READ
-from components.history.verdict import judge
+from components.core.blobs.folder import Folder
+from components.gate.index import Entry
+from components.gate.replay import MOST_READ
+from components.gate.verdict import judge
 from components.measure.series import Series
 from components.reports.run import render_html
-from components.runs.run import Run
+from components.store.result import HostResult, Result
+from components.store.run import Run
 
 STORED_RUNS = 10_000
 HOSTS, STEPS = 1024, 1000

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from benchmarks._live import MESHMARK, SMALL_LLM, LiveRun
 from benchmarks._soak_batches import soak
-from components.runs.attempts import Attempt
+from components.store.attempts import Attempt
 
 RUNS, FAULTS_A_RUN = 10, 6
 IN_BATCHES = {"ab": 50, "bisect": 36, "suite": 50}

@@ -15,14 +15,14 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from benchmarks._live import MESHMARK
-from components.blobs.folder import Folder
-from components.contracts.result import Result
+from components.campaigns.suites.load import load_suite
+from components.campaigns.suites.publishing import publish
+from components.core.blobs.folder import Folder
 from components.core.outcome import Outcome
-from components.history.index import Entry
-from components.history.verdict import judge
-from components.runs.suite import Suite
-from components.suites.load import load_suite
-from components.suites.publishing import publish
+from components.gate.index import Entry
+from components.gate.verdict import judge
+from components.store.result import Result
+from components.store.suite import Suite
 
 _ROUNDS, _MOST_TIMES = 9, 3
 _BENCHMARKS, _NIGHTS, _JUDGED = 100, 365, 4

@@ -1,12 +1,12 @@
 """Runs written straight into a store, as if their gangs had come and gone."""
 
-from components.blobs.store import open_blobs
-from components.contracts.logs import LogLine
+from components.core.blobs.store import open_blobs
+from components.core.logs import LogLine
 from components.core.outcome import Outcome
-from components.runs.attempts import Attempt, Cause, End, HostEnd, Mark, Start
-from components.runs.logs import LogCopier
-from components.runs.run import Run
 from components.spec.load import load_spec
+from components.store.attempts import Attempt, Cause, End, HostEnd, Mark, Start
+from components.store.logs import LogCopier
+from components.store.run import Run
 from trainer.records import Record, encode
 
 

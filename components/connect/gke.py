@@ -4,10 +4,10 @@ import base64
 import json
 from dataclasses import dataclass
 
-from components.clients.google.auth import access_token, client_arguments
-from components.clients.google.calls import ONE_TRY, Service
-from components.clients.kubernetes.api import Endpoint, proxy_for
-from components.clients.kubernetes.objects import Object, dig
+from components.core.clients.google.auth import access_token, client_arguments
+from components.core.clients.google.calls import ONE_TRY, Service
+from components.core.clients.kubernetes.api import Endpoint, proxy_for
+from components.core.clients.kubernetes.objects import Object, dig
 from components.core.errors import NotFoundError, UnavailableError
 from components.spec.kubernetes import KubernetesSection
 from components.spec.model import Spec

@@ -9,9 +9,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
-from components.clients.kubernetes.api import Api, Endpoint, proxy_for
-from components.clients.kubernetes.objects import Object
 from components.connect.gke import gke_endpoint
+from components.core.clients.kubernetes.api import Api, Endpoint, proxy_for
+from components.core.clients.kubernetes.objects import Object
 from components.core.errors import UnavailableError
 from components.core.retry import within
 from components.spec.kubernetes import KubernetesSection

@@ -4,9 +4,9 @@ import base64
 import os
 from contextlib import suppress
 
-from components.clients.google.auth import client_arguments
 from components.connect.kubernetes import connect
 from components.core import withheld
+from components.core.clients.google.auth import client_arguments
 from components.core.errors import BadInputError, UnavailableError
 from components.spec.env_file import parse_env_file
 from components.spec.kubernetes import KubernetesSection

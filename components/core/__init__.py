@@ -1,1 +1,1 @@
-"""Errors, outcomes, retries and text: what every layer needs."""
+"""Errors, retries, text, and the clients of stores and services."""

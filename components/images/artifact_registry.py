@@ -2,8 +2,8 @@
 
 import re
 
-from components.clients.google.calls import Service
-from components.clients.google.rest import RestClient
+from components.core.clients.google.calls import Service
+from components.core.clients.google.rest import RestClient
 from components.core.errors import MeshmarkError, NotFoundError, UnavailableError
 from components.spec.image_reference import Reference
 

@@ -5,10 +5,10 @@ import sys
 import uuid
 from typing import Literal, Protocol
 
-from components.contracts.result import FORMAT, Stored
-from components.runs.owner import Owner
-from components.runs.progress import ProgressWriter
-from components.runs.run import Run
+from components.store.owner import Owner
+from components.store.progress import ProgressWriter
+from components.store.result import FORMAT, Stored
+from components.store.run import Run
 
 # Written to a run's folder before a build starts.
 BUILD_NOTE = "build.json"

@@ -5,9 +5,9 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from components.blobs.store import open_blobs
-from components.clients.google.auth import client_arguments
-from components.clients.google.calls import ONE_TRY, Service
+from components.core.blobs.store import open_blobs
+from components.core.clients.google.auth import client_arguments
+from components.core.clients.google.calls import ONE_TRY, Service
 from components.core.errors import CancelledError, MeshmarkError, UnavailableError
 from components.images import archive, naming
 from components.images.build_monitor import BuildMonitor, BuildNote

@@ -9,10 +9,10 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from components.core.errors import MeshmarkError, UnavailableError
+from components.core.redaction.redactor import Redactor
 from components.core.scratch import scratch_folder
 from components.images.logins import basic_authorization
 from components.images.process import run_watched
-from components.redaction.redactor import Redactor
 
 _FETCH_S = 900.0
 _NO_SUCH_REVISION = ("couldn't find remote ref", "not our ref", "unadvertised object")

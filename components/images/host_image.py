@@ -5,13 +5,13 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from components.blobs.base import Blobs
-from components.contracts.target import run_label
+from components.core.blobs.base import Blobs
 from components.images import naming
 from components.images.build_monitor import BUILD_NOTE, RunMonitor
-from components.runs.run import Image, Run
 from components.spec.image import source_kind
 from components.spec.model import Spec
+from components.store.run import Image, Run
+from components.targets.base import run_label
 
 
 def local_source(spec: Spec) -> str | None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from components.images.git import commit_facts, output
 from components.images.repository import check_out
-from components.runs.run import Image, Run
+from components.store.run import Image, Run
 
 
 def local_program(run: Run, checkout_prefix: str) -> Image:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from components.clients.google.auth import access_token
+from components.core.clients.google.auth import access_token
 from components.core.errors import UnavailableError
 from components.spec.image_reference import DOCKER_HUB
 

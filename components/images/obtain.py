@@ -18,10 +18,10 @@ from components.images.process import end_process
 from components.images.recipe import Recipe, steps_recipe, workload_recipe
 from components.images.registry import Registries
 from components.images.source import archive_name
-from components.runs.run import Image, Run
 from components.spec.credentials import refuse
 from components.spec.image_reference import Reference
 from components.spec.model import Spec
+from components.store.run import Image, Run
 
 
 class MissingSettingError(BadInputError):

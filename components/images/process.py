@@ -13,8 +13,8 @@ from typing import IO
 
 import psutil
 
-from components.redaction.redactor import Redactor, without_logins
-from components.runs.owner import Owner
+from components.core.redaction.redactor import Redactor, without_logins
+from components.store.owner import Owner
 
 _CHECK_S = 1.0
 _GRACE_S = 3.0

@@ -6,8 +6,8 @@ from typing import Any
 
 import requests
 
-from components.clients.google.auth import LOGIN
-from components.clients.google.calls import is_transient
+from components.core.clients.google.auth import LOGIN
+from components.core.clients.google.calls import is_transient
 from components.core.errors import MeshmarkError, UnavailableError
 from components.core.retry import TRANSIENT_STATUSES, with_retries
 from components.images.logins import basic_authorization, find_login, is_google_registry

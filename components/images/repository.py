@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from components.connect.secrets import resolve_secret
-from components.contracts.result import Commit
 from components.core.errors import BadInputError
 from components.core.scratch import scratch_folder
 from components.images import git
@@ -15,6 +14,7 @@ from components.images.context import Tree
 from components.images.ignore import GitIgnore, refuse_unmatched
 from components.spec.image import source_kind
 from components.spec.model import Spec
+from components.store.result import Commit
 
 
 class Repository:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from components.blobs.base import Blobs, is_remote
-from components.blobs.store import open_blobs
+from components.core.blobs.base import Blobs, is_remote
+from components.core.blobs.store import open_blobs
 from components.core.errors import BadInputError, UnavailableError
 from components.core.scratch import scratch_folder
 from components.core.text import near_match

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from pydantic_core import from_json
 
-from components.contracts.logs import LogLine
+from components.core.logs import LogLine
 from components.measure.losses import LossWatch
 from components.measure.observations import Observation, Observed
 from components.measure.own_metrics import MetricValues

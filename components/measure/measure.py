@@ -7,8 +7,7 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
-from components.blobs.base import DamagedError, is_remote
-from components.contracts.result import AttemptResult, Environment, HardwareResult, HostResult, Result, TimeParts
+from components.core.blobs.base import DamagedError, is_remote
 from components.core.outcome import Outcome
 from components.core.text import counted, name_hosts
 from components.measure.goodput import is_written_in_bursts, split_time, tells_of_all_steps
@@ -18,10 +17,11 @@ from components.measure.passes import Process
 from components.measure.reading import Reading
 from components.measure.stragglers import find_stragglers
 from components.measure.table import StepTable, stored_table
-from components.runs.attempts import Attempt, Cause, End, HostEnd, Start, started_attempts
-from components.runs.logs import last_line_at, whole_log
-from components.runs.run import PRUNED, Pruned, Run
 from components.spec.credentials import shown_spec
+from components.store.attempts import Attempt, Cause, End, HostEnd, Start, started_attempts
+from components.store.logs import last_line_at, whole_log
+from components.store.result import AttemptResult, Environment, HardwareResult, HostResult, Result, TimeParts
+from components.store.run import PRUNED, Pruned, Run
 from components.workloads.compiler_flags import recorded_flags
 from trainer import __version__
 

@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from components.contracts.result import CompiledProgram
 from components.measure.devices import Mismatch, find_mismatch, surplus_note
 from components.measure.observations import JaxProcess
 from components.measure.passes import SHORTEST_SPAN_S, Hosts, Process, is_buffered
 from components.measure.table import LeftOut
+from components.store.result import CompiledProgram
 from components.workloads.base import WantedDevices
 
 _MOST_PROGRAMS = 20

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Protocol
 
-from components.contracts.logs import ENVIRONMENT_PREFIX, LogLine
+from components.core.logs import ENVIRONMENT_PREFIX, LogLine
 from components.core.text import without_colours
 from components.measure.numbers import named_loss
 from components.measure.observations import read_observation

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from components.runs.run import Run
+from components.store.run import Run
 
 # Where jax.profiler.start_trace("$MESHMARK_OUTPUT/profile") writes, in a folder for each trace.
 _TRACES = "output/profile/plugins/profile"

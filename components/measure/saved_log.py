@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from components.contracts.logs import MAX_LINE_BYTES, LogLine
+from components.core.logs import MAX_LINE_BYTES, LogLine
 from components.core.outcome import Outcome
 from components.measure.host_logs import LogSource
 from components.measure.reading import Reading

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 from statistics import median, median_high, median_low
 
-from components.contracts.result import HostResult
 from components.measure.series import Series
+from components.store.result import HostResult
 
 _FEWEST_STEPS = 3
 _SHARE_OF_STEP = 0.1  # A host is late in a step when its own work exceeds its peers' by this much of the step,

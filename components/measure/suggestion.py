@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from components.contracts.logs import LogLine
+from components.core.logs import LogLine
 from components.core.text import printable
 from components.measure.numbers import NUMBER
 from components.measure.parsers import NAMED, Parser

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from components.blobs.base import DamagedError
+from components.core.blobs.base import DamagedError
 from components.measure.series import Series
-from components.runs.run import Run
+from components.store.run import Run
 
 Column = NDArray[Any]
 

@@ -1,1 +1,1 @@
-"""Results as HTML, Markdown, JUnit XML and tables."""
+"""Telling people: pages, summaries and alerts."""

@@ -7,17 +7,17 @@ from datetime import UTC, datetime
 
 from markupsafe import Markup
 
-from components.blobs.base import Blobs
-from components.contracts.result import MetricVerdict, Result
+from components.core.blobs.base import Blobs
 from components.core.outcome import WORST_FIRST
 from components.core.text import Warn
-from components.history.acceptance import accepted_runs
-from components.history.index import Entry, entries, read_results, up_to_now
-from components.history.scaling import scaling_curves
+from components.gate.acceptance import accepted_runs
+from components.gate.index import Entry, entries, read_results, up_to_now
+from components.gate.scaling import scaling_curves
 from components.reports.facts import hardware_text, headline
 from components.reports.figures import scaling_figure, trend_figure
 from components.reports.overview import experiments_of, overviews
 from components.reports.pages import render_page
+from components.store.result import MetricVerdict, Result
 
 _STRIP_RUNS = 40
 _MOST_KEYS = 16

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from components.contracts.experiment import ExperimentResult, Spending
-from components.contracts.result import Commit
 from components.reports.facts import headline
 from components.reports.markdown import as_detail, as_table, as_text, commit_table
 from components.reports.pages import render_page
 from components.reports.sides import Sides
 from components.spec.metrics import format_metric, format_number, metric
+from components.store.experiment_result import ExperimentResult, Spending
+from components.store.result import Commit
 
 _MOST_COMMITS = 100
 METRIC_HEADS = ("Metric", "Before", "After", "Change", "Interval", "Verdict")

@@ -6,11 +6,11 @@ from collections.abc import Container, Iterable
 from itertools import chain
 from typing import Any, TextIO
 
-from components.contracts.result import Result
-from components.history.index import parse_time
-from components.history.key import comparison_key, in_baseline
+from components.gate.index import parse_time
+from components.gate.key import comparison_key, in_baseline
 from components.reports.facts import one_line
 from components.spec.metrics import METRICS
+from components.store.result import Result
 
 _ENVIRONMENT = ("image", "commit", "jax", "device_kind")
 # New columns go last.

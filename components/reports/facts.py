@@ -2,9 +2,9 @@
 
 import re
 
-from components.contracts.result import Result
 from components.core.text import counted, printable
 from components.spec.metrics import METRICS, format_metric, metric
+from components.store.result import Result
 
 _NOT_IN_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
 _LONGEST_HEADLINE = 400

@@ -3,10 +3,10 @@
 from contextlib import suppress
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from components.contracts.result import Result
 from components.core.outcome import Outcome
-from components.history.index import parse_time
+from components.gate.index import parse_time
 from components.reports.facts import headline, one_line, plain
+from components.store.result import Result
 
 # A run that says nothing about the code is skipped, not failed.
 _ELEMENTS = {

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from components.blobs.base import Blobs, DamagedError
-from components.contracts.experiment import ExperimentResult
-from components.contracts.result import Result
-from components.contracts.suite import BenchmarkStatus, SuiteResult
-from components.history.index import parse_time
-from components.history.status import status_after
+from components.core.blobs.base import Blobs, DamagedError
+from components.gate.index import parse_time
+from components.gate.status import status_after
 from components.reports.digest import PASSED, Section, digest_sections, summarize
-from components.runs.experiment import Experiment
-from components.runs.ledger import RUN_ID
-from components.runs.suite import latest_result, suite_names
+from components.store.experiment import Experiment
+from components.store.experiment_result import ExperimentResult
+from components.store.ledger import RUN_ID
+from components.store.result import Result
+from components.store.suite import latest_result, suite_names
+from components.store.suite_result import BenchmarkStatus, SuiteResult
 
 _MOST_EXPERIMENTS, _MOST_OF_A_BENCHMARK = 300, 3
 

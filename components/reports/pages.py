@@ -8,7 +8,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from components.history.index import parse_time
+from components.gate.index import parse_time
 from components.reports.facts import plain, short_reason
 from components.spec.metrics import format_metric, format_number, metric
 from components.spec.model import Spec

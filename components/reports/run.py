@@ -3,17 +3,17 @@
 import json
 from typing import Any, NamedTuple
 
-from components.contracts.result import CompiledProgram, HostResult, Result
+from components.core.redaction.redactor import redact_for_display
 from components.core.text import counted
-from components.history.limits import describe_limit
+from components.gate.limits import describe_limit
 from components.measure.series import Series
-from components.redaction.redactor import redact_for_display
 from components.reports.facts import hardware_text, headline, metric_rows
 from components.reports.figures import loss_figure, step_time_figure, trend_figure
 from components.reports.heatmap import LEGEND, heat_map
 from components.reports.pages import render_page
 from components.reports.sides import Sides
 from components.spec.metrics import format_metric
+from components.store.result import CompiledProgram, HostResult, Result
 
 _MOST_HOSTS = 32
 _MOST_ATTEMPTS = 20

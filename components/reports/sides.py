@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
-from components.contracts.result import Result
-from components.history.pair import compare_pair
+from components.gate.pair import compare_pair
 from components.measure.profiles import OperationChange
 from components.measure.series import Series
 from components.reports.charts import Axis, Chart, thinned
 from components.reports.figures import steady_points
 from components.spec.metrics import format_metric, format_number, metric
+from components.store.result import Result
 
 
 class Side(NamedTuple):

@@ -12,8 +12,8 @@ from pydantic import ValidationError
 
 from components.core import withheld
 from components.core.errors import BadInputError
-from components.redaction.detection import credentials_in, map_texts
-from components.redaction.redactor import HIDDEN, Redactor, replace_credentials
+from components.core.redaction.detection import credentials_in, map_texts
+from components.core.redaction.redactor import HIDDEN, Redactor, replace_credentials
 from components.spec.explain import InvalidDocumentError, problems_in
 from components.spec.layers import parse_override
 from components.spec.model import Spec

@@ -8,8 +8,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from components.core.errors import BadInputError
+from components.core.redaction.redactor import redact_for_display
 from components.core.text import near_match
-from components.redaction.redactor import redact_for_display
 from components.spec import schema
 from components.spec.base import SecretValueError, Section
 from components.spec.model import Spec

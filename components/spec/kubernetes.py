@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from components.clients.kubernetes.objects import Resource
+from components.core.clients.kubernetes.objects import Resource
 from components.spec.base import AnyCase, Duration, FreeForm, OneOrMany, ProcessText, Section, matching
 from components.spec.hardware.table import GPU_INTERFACES
 from components.spec.target import MachinePool, TargetSection

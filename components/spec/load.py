@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from components.blobs.base import StoreError, absolute, is_remote
-from components.blobs.bucket import Bucket
+from components.core.blobs.base import StoreError, absolute, is_remote
+from components.core.blobs.bucket import Bucket
 from components.core.errors import BadInputError
 from components.core.text import decode_text, near_match
 from components.spec.credentials import is_private, without_credentials

@@ -9,9 +9,9 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from components.clients.kubernetes.api import Api
-from components.clients.kubernetes.objects import PODS, Object, Resource, dig, labels_of
 from components.connect import kubernetes
+from components.core.clients.kubernetes.api import Api
+from components.core.clients.kubernetes.objects import PODS, Object, Resource, dig, labels_of
 from components.core.errors import MeshmarkError
 from components.core.retry import within
 from components.spec.kubernetes import KubernetesSection

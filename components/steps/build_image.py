@@ -1,9 +1,9 @@
 """Step `build-image`: make sure that the hosts' image exists, and pin it."""
 
 from components.images.host_image import obtain_image
-from components.runs.run import Run
 from components.steps.parameters import encode
 from components.steps.step_context import step_before_training
+from components.store.run import Run
 
 _DONE = "built"
 

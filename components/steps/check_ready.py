@@ -1,6 +1,6 @@
 """Step `check-ready`."""
 
-from components.lifecycle.readiness import await_readiness
+from components.run.readiness import await_readiness
 from components.steps.step_context import step_before_training
 
 

@@ -6,12 +6,12 @@ import json
 import os
 from collections.abc import Iterator
 
-from components.blobs.base import Blobs
-from components.contracts.result import Stored
+from components.core.blobs.base import Blobs
 from components.core.errors import MeshmarkError
-from components.runs.ledger import Ledger
-from components.runs.run import Run
 from components.steps.engine_env import remote_engine
+from components.store.ledger import Ledger
+from components.store.result import Stored
+from components.store.run import Run
 
 # The components set these, since the signatures in `kfp_tasks` never change.
 _STEP_VARIABLE = "MESHMARK_STEP"

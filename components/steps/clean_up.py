@@ -3,11 +3,9 @@
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from components.blobs.base import StoreError
-from components.blobs.store import open_blobs
+from components.core.blobs.base import StoreError
+from components.core.blobs.store import open_blobs
 from components.core.errors import BadInputError, CancelledError, MeshmarkError
-from components.runs.attempts import Attempt
-from components.runs.run import Run
 from components.steps.claims import runs_to_finish, turn_away_tasks
 from components.steps.parameters import decode
 from components.steps.plan import open_and_claim, planned_runs, spec_from_parameters
@@ -19,6 +17,8 @@ from components.steps.step_context import (
     why_pipeline_ended,
     workflow_of_step,
 )
+from components.store.attempts import Attempt
+from components.store.run import Run
 
 
 def clean_up(spec: str, overrides: str, site: str, run_id: str, engine_run_id: str, report: str) -> None:

@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass
 
 from components.core.variables import OWNER_VARIABLE
-from components.runs.owner import Owner
+from components.store.owner import Owner
 
 KFP_POD = "KFP_POD_NAME"
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from components.contracts.result import Result
-from components.lifecycle.finalize import finalize
-from components.runs.progress import ProgressWriter
-from components.runs.run import Run
+from components.run.finalize import finalize
 from components.steps.engine_env import owner_of_trials
 from components.steps.step_context import copy_artifact, step_of
+from components.store.progress import ProgressWriter
+from components.store.result import Result
+from components.store.run import Run
 
 
 def evaluate(run_parameter: str, log_metric: Callable[[str, float], None], summary: str, report: str) -> str:
@@ -25,7 +25,7 @@ def evaluate(run_parameter: str, log_metric: Callable[[str, float], None], summa
 
 def finalize_confirmed(run: Run) -> Result:
     def settle(result: Result) -> Result:
-        from components.experiments.confirm import confirm  # Few runs need it.
+        from components.campaigns.experiments.confirm import confirm  # Few runs need it.
 
         return confirm(run, result, owner_of_trials())
 

@@ -4,20 +4,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from components.contracts.experiment import ExperimentResult
+from components.campaigns.driver import close_experiment, drive
 from components.core.errors import UnavailableError
 from components.core.outcome import Outcome
 from components.core.retry import restarting_on_error
-from components.experiments.driver import close_experiment, drive
-from components.lifecycle.teardown import abandon_gangs
-from components.runs.experiment import Experiment
-from components.runs.run import Run
+from components.run.teardown import abandon_gangs
 from components.steps.engine_env import owner_of_trials
 from components.steps.evaluate import finalize_confirmed
 from components.steps.parameters import decode
 from components.steps.restart import restarting_on_signal
 from components.steps.step_context import Stopper, copy_artifact, plain_errors, stopped_with, why_pipeline_ended
 from components.steps.step_env import version_mismatch
+from components.store.experiment import Experiment
+from components.store.experiment_result import ExperimentResult
+from components.store.run import Run
 
 
 def run_trials(experiment_parameter: str, summary: str, report: str) -> str:

@@ -1,11 +1,11 @@
 """What `build-image` and `check-ready` each do last: start all hosts as one gang, if the other is done too."""
 
-from components.contracts.target import MAX_FOLLOWERS
-from components.runs.progress import ProgressWriter
+from components.run.gangs import remove_expired_gangs
+from components.run.supervisor import Supervisor
 from components.steps.build_image import is_built
 from components.steps.step_context import step_before_training
-from components.supervision.gangs import remove_expired_gangs
-from components.supervision.supervisor import Supervisor
+from components.store.progress import ProgressWriter
+from components.targets.base import MAX_FOLLOWERS
 from components.targets.registry import open_target
 
 

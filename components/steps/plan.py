@@ -5,13 +5,11 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 
-from components.blobs.base import Blobs, StoreError
-from components.blobs.store import open_blobs
+from components.core.blobs.base import Blobs, StoreError
+from components.core.blobs.store import open_blobs
 from components.core.errors import BadInputError, CancelledError, MeshmarkError, UnavailableError
 from components.core.outcome import Outcome
 from components.core.variables import OWNER_VARIABLE
-from components.runs.progress import Progress, ProgressWriter, read_progress
-from components.runs.run import Run
 from components.spec.credentials import refuse, withheld_keys
 from components.spec.load import load_spec, read_text, site_results
 from components.spec.model import Spec
@@ -21,6 +19,8 @@ from components.steps.engine_env import remote_engine
 from components.steps.parameters import decode, encode, override_words
 from components.steps.step_context import plain_errors
 from components.steps.step_env import version_mismatch
+from components.store.progress import Progress, ProgressWriter, read_progress
+from components.store.run import Run
 
 
 def plan(spec: str, overrides: str, site: str, run_id: str, engine_run_id: str) -> str:

@@ -3,7 +3,7 @@
 import posixpath
 from collections.abc import Iterator
 
-from components.blobs.base import is_remote
+from components.core.blobs.base import is_remote
 from components.core.errors import BadInputError
 from components.images import naming
 from components.images.host_image import local_source

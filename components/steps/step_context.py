@@ -10,21 +10,21 @@ from pathlib import Path
 from types import FrameType
 from typing import TYPE_CHECKING, NamedTuple
 
-from components.blobs.base import StoreError
-from components.contracts.result import Result
+from components.core.blobs.base import StoreError
 from components.core.errors import CancelledError, MeshmarkError, UnavailableError
 from components.core.outcome import Outcome
-from components.runs.ledger import Ledger
-from components.runs.run import Run
 from components.spec.credentials import redactor_for
 from components.steps.claims import claim_of
 from components.steps.engine_env import remote_engine
 from components.steps.parameters import decode
+from components.store.ledger import Ledger
+from components.store.result import Result
+from components.store.run import Run
 
 if TYPE_CHECKING:
-    from components.contracts.experiment import ExperimentResult
-    from components.contracts.suite import SuiteResult
     from components.steps.argo import Workflow
+    from components.store.experiment_result import ExperimentResult
+    from components.store.suite_result import SuiteResult
 
 # The local engine finds a step's last words by this, when the store could not take them.
 FAILURE_MARK = "meshmark step failed: "
@@ -109,13 +109,13 @@ def workflow_of_step() -> "Workflow | None":
 
 
 def close_run(run: Run, outcome: Outcome, reason: str) -> Result:
-    from components.lifecycle import teardown
+    from components.run import teardown
 
     return teardown.close_run(run, outcome, reason)
 
 
 def abandon_gang(run: Run) -> None:
-    from components.lifecycle import teardown
+    from components.run import teardown
 
     teardown.abandon_gangs(run)
 

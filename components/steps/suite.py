@@ -5,10 +5,10 @@ from functools import partial
 
 from pydantic import ValidationError
 
-from components.blobs.store import open_blobs
+from components.campaigns.suites.driver import abandon_suite, close_suite, drive
+from components.core.blobs.store import open_blobs
 from components.core.errors import BadInputError, UnavailableError
 from components.core.retry import restarting_on_error
-from components.runs.suite import Suite, SuitePlan
 from components.steps.claims import own_claim
 from components.steps.evaluate import finalize_confirmed
 from components.steps.parameters import decode
@@ -22,7 +22,7 @@ from components.steps.step_context import (
     workflow_of_step,
 )
 from components.steps.step_env import version_mismatch
-from components.suites.driver import abandon_suite, close_suite, drive
+from components.store.suite import Suite, SuitePlan
 
 
 def run_suite(plan: str, engine_run_id: str, summary: str, report: str) -> str:

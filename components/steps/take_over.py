@@ -1,11 +1,11 @@
 """The exit task's work in place of steps that were lost."""
 
 from components.core.retry import restarting_on_error
-from components.runs.run import Run
 from components.steps.evaluate import finalize_confirmed
 from components.steps.parameters import encode
 from components.steps.step_context import step_of
 from components.steps.train_host import follow_hosts
+from components.store.run import Run
 
 
 def follow_and_finalize(run: Run) -> None:

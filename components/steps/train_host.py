@@ -3,19 +3,19 @@
 import os
 import sys
 
-from components.contracts.logs import LogLine
+from components.core.logs import LogLine
 from components.core.retry import restarting_on_error
 from components.core.variables import OWNER_VARIABLE
 from components.measure.observations import Observation
 from components.measure.samples import Environment, Report
-from components.runs.progress import Progress, ProgressWriter
-from components.runs.run import Run
+from components.run.facts import Wait
+from components.run.supervisor import Supervisor
 from components.steps.build_image import build_image
 from components.steps.launch import parse_item
 from components.steps.restart import restarting_on_signal
 from components.steps.step_context import HOST_MARK, step_of
-from components.supervision.facts import Wait
-from components.supervision.supervisor import Supervisor
+from components.store.progress import Progress, ProgressWriter
+from components.store.run import Run
 from components.workloads.registry import open_workload
 from trainer.records import Heartbeat, Record, Step
 

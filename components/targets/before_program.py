@@ -11,10 +11,10 @@ import zlib
 from collections.abc import Iterator
 from importlib.resources import files
 
-from components.contracts.target import Gang
 from components.spec.command import CommandWorkload
 from components.spec.model import Spec
 from components.spec.workload import LlmWorkload
+from components.targets.base import Gang
 
 # The coordinator's, which a network policy or a service mesh lets through already.
 PEERS_PORT = 1234

@@ -1,6 +1,6 @@
 """Shell with which a container holds its program to the gang's expiry, whatever became of the pipeline."""
 
-from components.contracts.target import Gang
+from components.targets.base import Gang
 
 _GRACE_S = 30
 

@@ -2,8 +2,8 @@
 
 import pkgutil
 
-from components.contracts.target import Target
 from components.spec.model import Spec
+from components.targets.base import Target
 
 
 def open_target(spec: Spec) -> Target:

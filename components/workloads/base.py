@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
 
-from components.contracts.readiness import Finding
+from components.core.readiness import Finding
 from components.spec.hardware.resolve import Hardware
 
 # With fewer, one slow step would decide the median.

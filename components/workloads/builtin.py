@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from components.contracts.readiness import Finding, Level
+from components.core.readiness import Finding, Level
 from components.spec.memory import estimate_memory
 from components.spec.training import fastest_dtype, resolve_training
 from components.spec.workload import BuiltinWorkload, LlmWorkload, ProbeWorkload

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Sequence
 from typing import Any
 
-from components.contracts.readiness import Finding, Level
+from components.core.readiness import Finding, Level
 from components.spec.command import BARS, CommandWorkload, argument_variable
 from components.spec.model import Spec
 from components.workloads.base import MIN_MEASURED_STEPS, Expectations, Program, WantedDevices

@@ -1,6 +1,6 @@
 """The line with which a host marks the start of a user's program, and names its processor and its GPU driver."""
 
-from components.contracts.logs import ENVIRONMENT_PREFIX
+from components.core.logs import ENVIRONMENT_PREFIX
 
 _TAB = "\t"
 # It prints fields of NAME=VALUE.

@@ -9,8 +9,8 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from components.contracts.readiness import Finding, Level
 from components.core.errors import BadInputError, MeshmarkError
+from components.core.readiness import Finding, Level
 from components.core.scratch import scratch_folder
 from components.spec.hardware.resolve import Hardware
 from components.spec.memory import estimate_memory

@@ -8,11 +8,11 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import TypeAdapter
 from pydantic.fields import FieldInfo
 
+from components.campaigns.suites.file import SuiteFile
 from components.spec import schema
 from components.spec.base import Section
 from components.spec.descriptions import descriptions
 from components.spec.model import Spec
-from components.suites.file import SuiteFile
 from docs.generator import markdown
 
 Fields = dict[str, FieldInfo]

@@ -7,12 +7,12 @@ from typing import BinaryIO
 
 from pydantic import ValidationError
 
-from components.contracts.result import Status
 from components.core.errors import BadInputError
 from components.core.text import Warn, decode_text
-from components.history.analyze import JudgedRow, Layout, judge_rows, lookalike_names
-from components.history.finding import Finding
+from components.gate.analyze import JudgedRow, Layout, judge_rows, lookalike_names
+from components.gate.finding import Finding
 from components.spec.gate import Gate
+from components.store.result import Status
 
 _LARGEST_FILE = 256 << 20
 _MOST_WARNINGS = 10

@@ -4,8 +4,8 @@ import signal
 
 from components.images.build_monitor import BuildMonitor
 from components.images.obtain import obtain_steps_image, obtain_workload_image
-from components.runs.run import Image
 from components.spec.model import Spec
+from components.store.run import Image
 
 
 def build_image(spec: Spec, monitor: BuildMonitor, *, steps: bool, steps_base: str | None, dry_run: bool) -> Image:

@@ -5,25 +5,25 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from components.blobs.base import Blobs, DamagedError, StoreError
-from components.blobs.store import open_blobs
-from components.contracts.experiment import ExperimentResult, Spending
-from components.contracts.result import Result
+from components.campaigns.driver import state_of
+from components.campaigns.experiments import planning
+from components.campaigns.experiments.planning import Budget
+from components.core.blobs.base import Blobs, DamagedError, StoreError
+from components.core.blobs.store import open_blobs
 from components.core.errors import BadInputError, MeshmarkError
 from components.core.outcome import Outcome
 from components.core.text import near_match
-from components.experiments import planning
-from components.experiments.driver import state_of
-from components.experiments.planning import Budget
-from components.history.changes import describe_changes
+from components.gate.changes import describe_changes
 from components.images import git
-from components.lifecycle.teardown import note_idle_hosts, why_abandoned
 from components.reports.experiment import render_experiment_markdown
-from components.runs.experiment import Experiment, Plan, driven_as
-from components.runs.ledger import Ledger
-from components.runs.run import Run
+from components.run.teardown import note_idle_hosts, why_abandoned
 from components.spec.load import load_spec
 from components.spec.model import Spec
+from components.store.experiment import Experiment, Plan, driven_as
+from components.store.experiment_result import ExperimentResult, Spending
+from components.store.ledger import Ledger
+from components.store.result import Result
+from components.store.run import Run
 from pipelines.api.results import find_result
 from pipelines.api.run import Display, new_run_id
 from pipelines.engines.base import StepsRun

@@ -7,15 +7,15 @@ from datetime import UTC, datetime
 from pathlib import Path
 from urllib.parse import quote
 
-from components.blobs.base import Blobs, is_remote
-from components.contracts.result import Result
+from components.core.blobs.base import Blobs, is_remote
 from components.core.errors import BadInputError
 from components.core.text import Warn
-from components.history.acceptance import accepted_runs
-from components.history.index import Entry, benchmark_names, entries, read_results, up_to_now
+from components.gate.acceptance import accepted_runs
+from components.gate.index import Entry, benchmark_names, entries, read_results, up_to_now
 from components.reports.dashboard import render_dashboard, store_dashboard
-from components.runs.suite import latest_result, suite_names
 from components.spec.base import format_duration, parse_duration
+from components.store.result import Result
+from components.store.suite import latest_result, suite_names
 
 
 @dataclass(frozen=True, kw_only=True)

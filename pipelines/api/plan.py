@@ -3,10 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
-from components.contracts.readiness import Finding, Level
-from components.experiments.planning import confirmation_warnings
+from components.campaigns.experiments.planning import confirmation_warnings
+from components.core.readiness import Finding, Level
 from components.images.host_image import describe_image
-from components.lifecycle.readiness import check_readiness, prospective_gang
+from components.run.readiness import check_readiness, prospective_gang
 from components.spec.credentials import for_display
 from components.spec.model import Spec
 from components.targets.registry import open_target

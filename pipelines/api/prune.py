@@ -6,10 +6,10 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
-from components.blobs.base import Blobs
+from components.core.blobs.base import Blobs
 from components.core.errors import BadInputError
 from components.core.text import Warn
-from components.lifecycle.prune import Removal, prune
+from components.run.prune import Removal, prune
 from components.spec.base import parse_duration
 
 

@@ -5,17 +5,17 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from components.blobs.base import Blobs, StoreError
-from components.blobs.store import open_blobs
-from components.contracts.result import Result
+from components.core.blobs.base import Blobs, StoreError
+from components.core.blobs.store import open_blobs
 from components.core.errors import BadInputError
 from components.core.text import Warn
-from components.history import acceptance
-from components.history.index import benchmark_names, entries, up_to_now
-from components.history.key import is_recorded
-from components.history.pair import Pair, compare_pair
-from components.runs.run import Run
+from components.gate import acceptance
+from components.gate.index import benchmark_names, entries, up_to_now
+from components.gate.key import is_recorded
+from components.gate.pair import Pair, compare_pair
 from components.spec.load import site_results
+from components.store.result import Result
+from components.store.run import Run
 from pipelines.api.site_notes import unknown_site_keys
 
 

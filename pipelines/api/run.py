@@ -6,13 +6,13 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 
-from components.blobs.base import StoreError
-from components.contracts.result import Result
+from components.core.blobs.base import StoreError
 from components.core.outcome import Outcome
 from components.core.text import Warn
-from components.runs.ledger import Ledger
-from components.runs.run import ALERT_PROBLEM, Run
 from components.spec.model import Spec
+from components.store.ledger import Ledger
+from components.store.result import Result
+from components.store.run import ALERT_PROBLEM, Run
 from pipelines.engines.base import ShowProgress
 from pipelines.engines.registry import open_engine
 from pipelines.engines.signals import noting_signals

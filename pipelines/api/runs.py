@@ -7,21 +7,21 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from components.blobs.base import Blobs, StoreError
-from components.contracts.logs import LogLine
-from components.contracts.result import Result
+from components.campaigns.driver import close_experiment
+from components.campaigns.suites.driver import close_suite
+from components.core.blobs.base import Blobs, StoreError
 from components.core.errors import BadInputError, MeshmarkError, UnavailableError
+from components.core.logs import LogLine
 from components.core.outcome import Outcome
 from components.core.scratch import remove_abandoned_scratch
-from components.experiments.driver import close_experiment
-from components.lifecycle.teardown import close_run, note_idle_hosts, why_abandoned
 from components.measure.observations import Observed, read_observation
-from components.runs.attempts import OUT_OF_TIME, Attempt, started_attempts
-from components.runs.experiment import Experiment
-from components.runs.logs import stored_lines, whole_log
-from components.runs.run import PRUNED, Pruned, Run
-from components.runs.suite import Suite
-from components.suites.driver import close_suite
+from components.run.teardown import close_run, note_idle_hosts, why_abandoned
+from components.store.attempts import OUT_OF_TIME, Attempt, started_attempts
+from components.store.experiment import Experiment
+from components.store.logs import stored_lines, whole_log
+from components.store.result import Result
+from components.store.run import PRUNED, Pruned, Run
+from components.store.suite import Suite
 from components.targets.registry import open_target
 from pipelines.engines.stopping import stop_run, why_pipeline_is_gone
 from trainer.observer.host import MARK

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from components.blobs.bucket import Bucket
+from components.core.blobs.bucket import Bucket
 from components.core.errors import BadInputError, UnavailableError
 from components.core.text import Warn
 from components.spec.load import SITE_FILE, read_site

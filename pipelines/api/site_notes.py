@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 
-from components.blobs.base import absolute
+from components.core.blobs.base import absolute
 from components.core.errors import MeshmarkError
 from components.core.text import near_match
 from components.spec.load import SITE_FILE, site_layer, site_results

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from components.experiments.planning import confirmation_warnings
+from components.campaigns.experiments.planning import confirmation_warnings
 from components.spec.model import Spec
 from pipelines.api.run import new_run_id
 from pipelines.engines import submission

@@ -5,24 +5,24 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from components.blobs.base import Blobs, DamagedError, StoreError
-from components.blobs.store import open_blobs
-from components.contracts.result import Result
-from components.contracts.suite import SuiteResult
+from components.campaigns.suites.file import SuiteFile
+from components.campaigns.suites.load import load_suite
+from components.campaigns.suites.publishing import state_of
+from components.core.blobs.base import Blobs, DamagedError, StoreError
+from components.core.blobs.store import open_blobs
 from components.core.errors import BadInputError
 from components.core.outcome import Outcome
 from components.core.text import Warn
-from components.history.index import benchmark_names, entries, parse_time, read_results
-from components.lifecycle.readiness import prospective_gang
-from components.lifecycle.teardown import note_idle_hosts, why_abandoned
-from components.runs.experiment import Experiment
-from components.runs.ledger import checked_run_id
-from components.runs.run import ALERT_PROBLEM, Run
-from components.runs.suite import Suite, SuitePlan, latest_result, suite_names
+from components.gate.index import benchmark_names, entries, parse_time, read_results
+from components.run.readiness import prospective_gang
+from components.run.teardown import note_idle_hosts, why_abandoned
 from components.spec.model import Spec
-from components.suites.file import SuiteFile
-from components.suites.load import load_suite
-from components.suites.publishing import state_of
+from components.store.experiment import Experiment
+from components.store.ledger import checked_run_id
+from components.store.result import Result
+from components.store.run import ALERT_PROBLEM, Run
+from components.store.suite import Suite, SuitePlan, latest_result, suite_names
+from components.store.suite_result import SuiteResult
 from components.targets.registry import open_target
 from components.workloads.registry import open_workload
 from pipelines.api.run import Display, new_run_id

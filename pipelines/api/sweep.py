@@ -3,15 +3,15 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from components.blobs.store import open_blobs
-from components.contracts.result import Result
+from components.campaigns.suites.sweep import SweepPoint
+from components.core.blobs.store import open_blobs
 from components.core.errors import BadInputError, CancelledError, MeshmarkError
 from components.core.outcome import WORST_FIRST, Outcome
 from components.core.text import Warn
-from components.experiments.sweep import SweepPoint
-from components.history.index import POINT_MARK, benchmark_names
-from components.history.scaling import ScalePoint, scaling_curves
+from components.gate.index import POINT_MARK, benchmark_names
+from components.gate.scaling import ScalePoint, scaling_curves
 from components.reports.dashboard import store_dashboard
+from components.store.result import Result
 from pipelines.api.run import Display, run_benchmark
 from pipelines.api.site_notes import with_store_origin
 

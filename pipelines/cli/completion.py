@@ -6,8 +6,8 @@ from pathlib import Path
 
 import typer
 
-from components.blobs.base import is_remote
-from components.blobs.store import open_blobs
+from components.core.blobs.base import is_remote
+from components.core.blobs.store import open_blobs
 from components.core.errors import MeshmarkError
 from components.spec import schema
 from components.spec.load import SITE_FILE, SPEC_SUFFIXES, presets, site_results

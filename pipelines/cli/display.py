@@ -7,8 +7,8 @@ from contextlib import contextmanager, suppress
 from functools import partial
 
 from components.core.text import printable
-from components.runs.ledger import Ledger
-from components.runs.progress import Progress
+from components.store.ledger import Ledger
+from components.store.progress import Progress
 from pipelines.api.run import Display
 from pipelines.cli.output import console, warn
 from pipelines.engines.base import ShowProgress

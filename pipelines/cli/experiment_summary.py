@@ -1,8 +1,8 @@
 """An experiment's result, for a person at a terminal."""
 
-from components.contracts.experiment import ExperimentResult
 from components.core.text import printable
 from components.reports.experiment import METRIC_HEADS, describe_trials, gated_rows
+from components.store.experiment_result import ExperimentResult
 from pipelines.cli.output import console, print_json, print_table
 
 _MOST_CANDIDATES = 20

@@ -1,9 +1,9 @@
 """A suite's result, for a person at a terminal or as JSON."""
 
-from components.contracts.suite import SuiteResult
 from components.core.text import printable
 from components.reports.digest import digest_sections
-from components.runs.suite import Suite
+from components.store.suite import Suite
+from components.store.suite_result import SuiteResult
 from pipelines.api.suites import results_of
 from pipelines.cli.output import print_json, warn
 

@@ -1,8 +1,8 @@
 """A result, for a person at a terminal."""
 
-from components.contracts.result import Result
 from components.core.outcome import Outcome
 from components.core.text import printable
+from components.store.result import Result
 from pipelines.cli.output import console
 
 _COLOURS = {Outcome.PASSED: "green", Outcome.UNAVAILABLE: "yellow", Outcome.CANCELLED: "yellow"}

@@ -9,8 +9,8 @@ from typing import Any
 
 import yaml
 
-from components.blobs.base import is_remote
-from components.blobs.store import open_blobs
+from components.core.blobs.base import is_remote
+from components.core.blobs.store import open_blobs
 from components.core.errors import BadInputError
 from components.core.scratch import scratch_folder
 from components.spec.credentials import hidden_in, hidden_override, private_values, refuse, withheld_keys

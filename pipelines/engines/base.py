@@ -5,16 +5,16 @@ from enum import StrEnum
 from signal import Signals
 from typing import Protocol
 
-from components.blobs.base import Blobs
-from components.contracts.result import Result
+from components.core.blobs.base import Blobs
 from components.core.outcome import Outcome
-from components.runs.experiment import Experiment, Plan
-from components.runs.owner import Owner
-from components.runs.progress import Progress
-from components.runs.run import Run
-from components.runs.suite import Suite, SuitePlan
 from components.spec.model import Spec
 from components.spec.target import CloudNeeds
+from components.store.experiment import Experiment, Plan
+from components.store.owner import Owner
+from components.store.progress import Progress
+from components.store.result import Result
+from components.store.run import Run
+from components.store.suite import Suite, SuitePlan
 
 Ending = tuple[Outcome, str]  # With its reason.
 ShowProgress = Callable[[Progress | None], None]

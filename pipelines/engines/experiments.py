@@ -4,17 +4,17 @@ import os
 import sys
 from contextlib import suppress
 
-from components.blobs.base import Blobs, StoreError
-from components.contracts.experiment import ExperimentResult
+from components.campaigns.driver import close_experiment
+from components.campaigns.experiments.planning import variant_spec
+from components.core.blobs.base import Blobs, StoreError
 from components.core.errors import BadInputError, MeshmarkError
 from components.core.outcome import Outcome
-from components.experiments.driver import close_experiment
-from components.experiments.planning import variant_spec
 from components.images.host_image import local_source, prepare_source
-from components.runs.experiment import Experiment, Plan, Variant
 from components.spec.model import Spec
 from components.steps import remote_checks
 from components.steps.parameters import encode
+from components.store.experiment import Experiment, Plan, Variant
+from components.store.experiment_result import ExperimentResult
 from pipelines.dag.compiler import pipeline_document
 from pipelines.dag.yaml_file import write_experiment_pipeline
 from pipelines.engines.following import Submitted

@@ -4,14 +4,14 @@ import sys
 import time
 from collections.abc import Callable
 
-from components.blobs.base import StoreError
+from components.core.blobs.base import StoreError
 from components.core.errors import MeshmarkError, NotFoundError, UnavailableError
 from components.core.outcome import Outcome
-from components.lifecycle.teardown import why_abandoned
-from components.runs.ledger import Ledger
-from components.runs.progress import Progress, read_progress
+from components.run.teardown import why_abandoned
 from components.spec.base import format_duration
 from components.steps.claims import is_claimed
+from components.store.ledger import Ledger
+from components.store.progress import Progress, read_progress
 from pipelines.engines.base import Ending, ShowProgress
 from pipelines.engines.remote import Phase, RemoteEngine, State
 from pipelines.engines.submission import Submission

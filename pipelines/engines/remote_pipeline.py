@@ -2,8 +2,8 @@
 
 from signal import Signals
 
-from components.contracts.result import Result
 from components.core.outcome import Outcome
+from components.store.result import Result
 from pipelines.engines.following import Submitted
 from pipelines.engines.remote import RemoteEngine
 from pipelines.engines.signals import interruptible

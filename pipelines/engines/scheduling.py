@@ -7,10 +7,10 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 
-from components.blobs.store import open_blobs
+from components.core.blobs.store import open_blobs
 from components.core.errors import BadInputError, MeshmarkError, UnavailableError
 from components.core.text import near_match
-from components.history.index import POINT_MARK
+from components.gate.index import POINT_MARK
 from components.images.host_image import local_source, prepare_source
 from components.spec.base import parse_duration
 from components.spec.credentials import private_values

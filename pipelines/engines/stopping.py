@@ -5,18 +5,18 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from components.blobs.base import StoreError
-from components.contracts.result import Result
-from components.contracts.target import GangState
+from components.core.blobs.base import StoreError
 from components.core.errors import MeshmarkError, UnavailableError
 from components.core.outcome import Outcome
-from components.lifecycle.teardown import close_run
-from components.runs.attempts import Attempt, Start, started_attempts
-from components.runs.experiment import driven_as, latest_run
-from components.runs.ledger import Ledger
-from components.runs.run import Run
+from components.run.gangs import make_gang
+from components.run.teardown import close_run
 from components.steps.claims import claim_of
-from components.supervision.gangs import make_gang
+from components.store.attempts import Attempt, Start, started_attempts
+from components.store.experiment import driven_as, latest_run
+from components.store.ledger import Ledger
+from components.store.result import Result
+from components.store.run import Run
+from components.targets.base import GangState
 from components.targets.registry import open_target
 from pipelines.engines.registry import open_remote_engine
 from pipelines.engines.remote import RemoteEngine

@@ -3,20 +3,20 @@
 import sys
 from contextlib import suppress
 
-from components.blobs.base import StoreError
-from components.blobs.store import open_blobs
-from components.contracts.result import FORMAT, Stored
+from components.core.blobs.base import StoreError
+from components.core.blobs.store import open_blobs
 from components.core.errors import MeshmarkError
 from components.core.outcome import Outcome
 from components.images.build_monitor import TerminalMonitor
 from components.images.host_image import local_source, prepare_source
 from components.images.obtain import obtain_workload_image
-from components.runs.ledger import Ledger, checked_run_id
-from components.runs.run import Image, Run
 from components.spec.model import Spec
 from components.steps import remote_checks
 from components.steps.claims import is_claimed
 from components.steps.parameters import encode
+from components.store.ledger import Ledger, checked_run_id
+from components.store.result import FORMAT, Stored
+from components.store.run import Image, Run
 from pipelines.dag.compiler import missing_from_site, pipeline_document
 from pipelines.engines.remote import Job, RemoteEngine, Request
 

@@ -7,20 +7,20 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from components.blobs.base import Blobs, StoreError
-from components.blobs.store import open_blobs
-from components.contracts.suite import SuiteResult
+from components.campaigns.suites.driver import close_suite, halt_suite
+from components.campaigns.suites.images import image_key
+from components.campaigns.suites.order import longest_s
+from components.core.blobs.base import Blobs, StoreError
+from components.core.blobs.store import open_blobs
 from components.core.errors import BadInputError, MeshmarkError
 from components.core.outcome import Outcome
 from components.images.host_image import local_source, prepare_source
-from components.runs.experiment import latest_run
-from components.runs.suite import Benchmark, Suite, SuitePlan
 from components.spec.base import format_duration
 from components.steps import remote_checks
 from components.steps.parameters import encode
-from components.suites.driver import close_suite, halt_suite
-from components.suites.images import image_key
-from components.suites.order import longest_s
+from components.store.experiment import latest_run
+from components.store.suite import Benchmark, Suite, SuitePlan
+from components.store.suite_result import SuiteResult
 from pipelines.dag.compiler import pipeline_document
 from pipelines.dag.yaml_file import write_suite_pipeline
 from pipelines.engines.cron import Timing

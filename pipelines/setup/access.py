@@ -5,7 +5,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator
 
-from components.clients.kubernetes.objects import Object
+from components.core.clients.kubernetes.objects import Object
 from components.spec.kubernetes import KubernetesSection
 from components.steps.remote_checks import secret_references, with_store_access
 from components.targets.kubernetes.permissions import Rule, rules

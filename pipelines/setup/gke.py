@@ -4,8 +4,8 @@ import hashlib
 import math
 from collections.abc import Iterator
 
-from components.clients.kubernetes.objects import quantity
 from components.connect.gke import ClusterId
+from components.core.clients.kubernetes.objects import quantity
 from components.core.errors import BadInputError
 from components.spec.kubernetes import KubernetesSection
 from components.targets.kubernetes.placement import needs_own_pool

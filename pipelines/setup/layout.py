@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from components.blobs.base import is_remote
 from components.connect.gke import ClusterId, cluster_id
+from components.core.blobs.base import is_remote
 from components.core.errors import BadInputError
 from components.images import naming
 from components.spec.credentials import hidden_override, refuse

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from components.clients.kubernetes.objects import Object
+from components.core.clients.kubernetes.objects import Object
 from components.targets.kubernetes.gpudirect import GpuFabric, fabric_in_use, networks
 from pipelines.setup.layout import Layout
 from pipelines.setup.names import NAME

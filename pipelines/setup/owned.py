@@ -1,6 +1,6 @@
 """Marking objects in a cluster as setup's, so that the tear-down deletes no others."""
 
-from components.clients.kubernetes.objects import Object
+from components.core.clients.kubernetes.objects import Object
 from pipelines.setup.names import OWNER
 from pipelines.setup.shell import sh, when
 

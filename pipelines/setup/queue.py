@@ -1,6 +1,6 @@
 """The Kueue queue that the spec names."""
 
-from components.clients.kubernetes.objects import Object
+from components.core.clients.kubernetes.objects import Object
 from components.spec.kubernetes import KubernetesSection
 from components.targets.kubernetes.kueue import GROUP
 from components.targets.kubernetes.placement import ACCELERATOR_RESOURCES

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from components.core.errors import BadInputError
-from components.redaction.detection import credentials_in
-from components.redaction.redactor import Redactor, redact_for_display
+from components.core.redaction.detection import credentials_in
+from components.core.redaction.redactor import Redactor, redact_for_display
 from components.spec.credentials import refuse, withheld_keys
 from components.spec.document import NO_SPEC, parse_document
 from components.spec.layers import combine, parse_override

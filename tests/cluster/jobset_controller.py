@@ -3,7 +3,7 @@
 import copy
 from datetime import UTC, datetime
 
-from components.clients.kubernetes.objects import condition
+from components.core.clients.kubernetes.objects import condition
 from tests.cluster.objects import create, get, patch
 from tests.cluster.tools import kubectl
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from components.contracts.logs import ENVIRONMENT_PREFIX
-from components.contracts.target import HostState
+from components.core.logs import ENVIRONMENT_PREFIX
+from components.targets.base import HostState
 from tests.cluster.tools import kubectl
 
 

@@ -5,9 +5,9 @@ import time
 
 import pytest
 
-from components.clients.kubernetes.api import Api
-from components.contracts.target import FailureReason, GangState, HostState
+from components.core.clients.kubernetes.api import Api
 from components.core.errors import MeshmarkError
+from components.targets.base import FailureReason, GangState, HostState
 from tests.cluster.jobset_controller import create_children, fail_with_a_job
 from tests.cluster.objects import (
     create,

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from components.contracts.target import HostState
+from components.run.gangs import make_gang
 from components.spec.load import load_spec
-from components.supervision.gangs import make_gang
+from components.targets.base import HostState
 from components.targets.registry import open_target
 from tests.cli import meshmark_json
 from tests.cluster.objects import eventually, get, patch, pod_of, read_on

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from components.clients.kubernetes.objects import condition
-from components.contracts.readiness import Level
-from components.contracts.target import HostState
+from components.core.clients.kubernetes.objects import condition
+from components.core.readiness import Level
+from components.run.lease import Lease
 from components.spec.load import load_spec
-from components.supervision.lease import Lease
+from components.targets.base import HostState
 from components.targets.kubernetes.permissions import rules
 from tests.cli import meshmark
 from tests.cluster.objects import create, eventually, get, install_crds, patch, read_on, when_all

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from components.clients.kubernetes.objects import condition
+from components.core.clients.kubernetes.objects import condition
 from tests.cli import meshmark, meshmark_json
 from tests.cluster.objects import create, get, patch
 from tests.cluster.tools import kubectl

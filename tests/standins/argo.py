@@ -2,8 +2,8 @@
 
 import json
 
-from components.clients.kubernetes.api import Api, Endpoint
 from components.connect import kubernetes
+from components.core.clients.kubernetes.api import Api, Endpoint
 from tests.standins.server import Response, StandIn
 
 _WORKFLOWS = "/apis/argoproj.io/v1alpha1/namespaces/kubeflow/workflows"

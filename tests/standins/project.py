@@ -20,7 +20,7 @@ from types import SimpleNamespace
 from google.auth.credentials import Credentials
 from kfp.dsl.executor import Executor
 
-from components.clients.google import auth
+from components.core.clients.google import auth
 from components.images.registry import Registries
 from components.steps import train_host
 from pipelines.cli.main import main

@@ -4,7 +4,7 @@ import json
 import re
 from datetime import UTC, datetime
 
-from components.contracts.logs import MAX_LINE_BYTES
+from components.core.logs import MAX_LINE_BYTES
 from components.targets.batch.job import Object
 
 _TASK = re.compile(r"-group0-(\d+)(?:/|$)")

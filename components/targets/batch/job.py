@@ -4,8 +4,8 @@ import math
 import re
 from typing import Any
 
-from components.contracts.target import Gang
 from components.spec.model import Spec
+from components.targets.base import Gang
 from components.targets.batch.section import BatchTarget
 from components.targets.before_program import access_lines
 from components.targets.expiry import expiry_lines

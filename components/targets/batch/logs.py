@@ -18,9 +18,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from components.contracts.logs import LogLine
-from components.contracts.target import MAX_FOLLOWERS
 from components.core.errors import UnavailableError
+from components.core.logs import LogLine
+from components.targets.base import MAX_FOLLOWERS
 from components.targets.batch.entries import task_of, text_of, to_nanoseconds, to_rfc3339
 from components.targets.batch.job import RANK_PREFIX, Object
 from components.targets.batch.services import LOG_PAGE, LOGGING_TIMEOUT_S, Logging

@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from components.contracts.readiness import Finding, Level
 from components.core.errors import DeniedError, MeshmarkError
+from components.core.readiness import Finding, Level
 from components.spec.base import format_duration
 from components.spec.model import Spec
 from components.targets.batch.job import Object, machine_type

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from components.contracts.target import FailureReason
+from components.targets.base import FailureReason
 from components.targets.batch.job import ERROR_PREFIX, Object
 
 # https://cloud.google.com/batch/docs/troubleshooting#reserved-exit-codes

@@ -7,9 +7,9 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-from components.clients.google.auth import client_arguments
-from components.clients.google.calls import ONE_TRY, Service
-from components.clients.google.rest import RestClient
+from components.core.clients.google.auth import client_arguments
+from components.core.clients.google.calls import ONE_TRY, Service
+from components.core.clients.google.rest import RestClient
 from components.core.errors import ConflictError, NotFoundError, UnavailableError
 from components.spec.model import Spec
 from components.targets.batch.job import MANAGED_BY, Object

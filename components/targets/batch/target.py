@@ -5,11 +5,11 @@ import time
 from collections.abc import Sequence
 from functools import cached_property
 
-from components.contracts.logs import LogLine, LogUnreadableError
-from components.contracts.readiness import Finding
-from components.contracts.target import Gang, GangState, GangStatus, Place
 from components.core.errors import DeniedError, UnavailableError
+from components.core.logs import LogLine, LogUnreadableError
+from components.core.readiness import Finding
 from components.spec.model import Spec
+from components.targets.base import Gang, GangState, GangStatus, Place
 from components.targets.batch.job import EXPIRES_AT, Object, job_body
 from components.targets.batch.logs import JobLogs, reading_interval
 from components.targets.batch.observer import FINISHED, Observer

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from components.clients.kubernetes.objects import literal
-from components.contracts.target import Gang
+from components.core.clients.kubernetes.objects import literal
 from components.spec.kubernetes import KubernetesSection
 from components.spec.model import Spec
+from components.targets.base import Gang
 from components.targets.before_program import access_lines
 from components.targets.expiry import expiry_lines
 from components.targets.kubernetes.gpudirect import DRIVER_LIBRARIES, fabric_in_use

@@ -8,7 +8,7 @@ which a DaemonSet installs on each node, is tested with one version of the sidec
 import json
 from dataclasses import dataclass, field
 
-from components.clients.kubernetes.objects import Object, literal
+from components.core.clients.kubernetes.objects import Object, literal
 from components.spec.kubernetes import CONTAINER, KubernetesSection
 from components.spec.model import Spec
 from components.targets.kubernetes.placement import tolerate

@@ -8,8 +8,8 @@ import re
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from components.clients.kubernetes.objects import Object, condition, dig, seconds
-from components.contracts.target import FailureReason, HostState, HostStatus
+from components.core.clients.kubernetes.objects import Object, condition, dig, seconds
+from components.targets.base import FailureReason, HostState, HostStatus
 from components.targets.kubernetes.pod_status import PodStatus
 
 _EVICTION = re.compile(r"Pod \S+/(\S+-(\d+)-\w+) has condition DisruptionTarget")

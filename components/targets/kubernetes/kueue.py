@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from components.clients.kubernetes.api import Api, ApiError
-from components.clients.kubernetes.objects import Object, Resource, condition, dig
+from components.core.clients.kubernetes.api import Api, ApiError
+from components.core.clients.kubernetes.objects import Object, Resource, condition, dig
 
 GROUP = "kueue.x-k8s.io"
 _VERSIONS = ("v1beta2", "v1beta1")

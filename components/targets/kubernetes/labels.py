@@ -1,8 +1,8 @@
 """The labels and annotations by which meshmark finds what it has created."""
 
-from components.clients.kubernetes.objects import Object
-from components.contracts.target import Gang
+from components.core.clients.kubernetes.objects import Object
 from components.spec.kubernetes import KubernetesSection
+from components.targets.base import Gang
 
 MANAGED_BY = "app.kubernetes.io/managed-by"
 RUN = "meshmark/run"

@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from components.clients.kubernetes.api import Api
-from components.clients.kubernetes.objects import PODS, Object
+from components.core.clients.kubernetes.api import Api
+from components.core.clients.kubernetes.objects import PODS, Object
 from components.core.errors import MeshmarkError
 from components.spec.kubernetes import CONTAINER
 from components.targets.kubernetes.logs import split_lines

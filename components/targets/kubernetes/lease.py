@@ -7,8 +7,8 @@ renew it loses the lease, and never the gang.
 import math
 import time
 
-from components.clients.kubernetes.api import Api
-from components.clients.kubernetes.objects import JOBS, JOBSETS, Resource, dig, seconds
+from components.core.clients.kubernetes.api import Api
+from components.core.clients.kubernetes.objects import JOBS, JOBSETS, Resource, dig, seconds
 from components.spec.model import Spec
 from components.targets.kubernetes.labels import gang_selector
 from components.targets.kubernetes.manifests import deadline_s

@@ -4,13 +4,13 @@ import base64
 import time
 from collections.abc import Sequence
 
-from components.clients.kubernetes.api import Api, ApiError
-from components.clients.kubernetes.objects import PODS, SECRETS, SERVICES, Object, Resource, dig
 from components.connect.secrets import resolve_secret
-from components.contracts.target import Gang
+from components.core.clients.kubernetes.api import Api, ApiError
+from components.core.clients.kubernetes.objects import PODS, SECRETS, SERVICES, Object, Resource, dig
 from components.core.errors import MeshmarkError, UnavailableError
 from components.spec.kubernetes import KubernetesSection
 from components.spec.model import Spec
+from components.targets.base import Gang
 from components.targets.kubernetes import labels
 from components.targets.kubernetes.pod import copied_secrets
 

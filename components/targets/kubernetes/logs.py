@@ -11,9 +11,9 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import NamedTuple
 
-from components.clients.kubernetes.api import Api, ApiError
-from components.clients.kubernetes.objects import PODS, Object
-from components.contracts.logs import MAX_LINE_BYTES, LogLine, LogUnreadableError
+from components.core.clients.kubernetes.api import Api, ApiError
+from components.core.clients.kubernetes.objects import PODS, Object
+from components.core.logs import MAX_LINE_BYTES, LogLine, LogUnreadableError
 from components.spec.kubernetes import CONTAINER
 from components.targets.kubernetes.pod_status import program_state
 

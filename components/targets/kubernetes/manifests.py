@@ -2,10 +2,10 @@
 
 import math
 
-from components.clients.kubernetes.objects import JOBS, JOBSETS, Object, literal
-from components.contracts.target import Gang
+from components.core.clients.kubernetes.objects import JOBS, JOBSETS, Object, literal
 from components.spec.kubernetes import CONTAINER, KubernetesSection
 from components.spec.model import Spec
+from components.targets.base import Gang
 from components.targets.before_program import peer_lines
 from components.targets.kubernetes import labels
 from components.targets.kubernetes.entrypoint import entrypoint

@@ -6,10 +6,10 @@ import time
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from components.clients.kubernetes.api import Api, ApiError
-from components.clients.kubernetes.objects import EVENTS, JOBS, PODS, Object, Resource, condition, dig, seconds
-from components.contracts.target import FailureReason, Gang, GangState, GangStatus, HostState, HostStatus
+from components.core.clients.kubernetes.api import Api, ApiError
+from components.core.clients.kubernetes.objects import EVENTS, JOBS, PODS, Object, Resource, condition, dig, seconds
 from components.spec.kubernetes import CONTAINER
+from components.targets.base import FailureReason, Gang, GangState, GangStatus, HostState, HostStatus
 from components.targets.kubernetes.host_status import Record, after_vanishing, has_vanished, host_statuses, read_record
 from components.targets.kubernetes.kueue import why_queued
 from components.targets.kubernetes.labels import gang_selector

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from components.clients.kubernetes.objects import JOBS, JOBSETS, Object, Resource
+from components.core.clients.kubernetes.objects import JOBS, JOBSETS, Object, Resource
 from components.spec.kubernetes import KubernetesSection
 from components.spec.model import Spec
 from components.targets.kubernetes.gpudirect import fabric_in_use

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-from components.clients.kubernetes.objects import JOBS, Object
-from components.contracts.target import Gang
+from components.core.clients.kubernetes.objects import JOBS, Object
 from components.spec.kubernetes import KubernetesSection
 from components.spec.model import Spec
+from components.targets.base import Gang
 from components.targets.kubernetes.labels import GANG
 
 GPU_LABEL = "cloud.google.com/gke-accelerator"

@@ -1,9 +1,9 @@
 """The pod of one host, whatever creates it."""
 
-from components.clients.kubernetes.objects import Object, literal
-from components.contracts.target import Gang
+from components.core.clients.kubernetes.objects import Object, literal
 from components.spec.kubernetes import CONTAINER, KubernetesSection, Volume
 from components.spec.model import Spec
+from components.targets.base import Gang
 from components.targets.kubernetes import gpudirect, labels, placement
 from components.targets.kubernetes.patch import patched
 

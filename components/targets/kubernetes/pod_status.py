@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass, replace
 
-from components.clients.kubernetes.objects import Object, condition, dig, seconds
-from components.contracts.target import FailureReason, HostState, HostStatus
+from components.core.clients.kubernetes.objects import Object, condition, dig, seconds
 from components.spec.kubernetes import CONTAINER
+from components.targets.base import FailureReason, HostState, HostStatus
 from components.targets.kubernetes.entrypoint import ERROR_PREFIX
 from components.targets.kubernetes.gpudirect import PLUGIN_WAIT
 

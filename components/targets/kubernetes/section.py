@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, ClassVar, Literal
 
-from components.clients.kubernetes.objects import JOBS, JOBSETS, Resource
+from components.core.clients.kubernetes.objects import JOBS, JOBSETS, Resource
 from components.spec.kubernetes import KubernetesSection
 
 if TYPE_CHECKING:

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from functools import cached_property
 
-from components.clients.kubernetes.api import Api
-from components.clients.kubernetes.objects import JOBS, JOBSETS, Object
 from components.connect.kubernetes import connect
-from components.contracts.logs import LogLine
-from components.contracts.readiness import Finding
-from components.contracts.target import Gang, GangStatus, Place, usual_looks_per_poll
+from components.core.clients.kubernetes.api import Api
+from components.core.clients.kubernetes.objects import JOBS, JOBSETS, Object
+from components.core.logs import LogLine
+from components.core.readiness import Finding
 from components.spec.kubernetes import KubernetesSection
 from components.spec.model import Spec
+from components.targets.base import Gang, GangStatus, Place, usual_looks_per_poll
 from components.targets.kubernetes.last_words import MOST_PODS, follow_during
 from components.targets.kubernetes.lease import renew_lease
 from components.targets.kubernetes.lifecycle import create, delete, delete_expired, secret_objects

@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from components.contracts.readiness import Finding, Level
+from components.core.readiness import Finding, Level
 from components.spec.model import Spec
 from components.workloads.registry import open_workload
 

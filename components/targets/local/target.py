@@ -15,12 +15,12 @@ from pathlib import Path
 from typing import Any
 
 from components.connect.secrets import resolve_secret
-from components.contracts.logs import MAX_LINE_BYTES, LogLine
-from components.contracts.readiness import Finding
-from components.contracts.target import FailureReason, Gang, GangState, GangStatus, HostState, HostStatus, Place
 from components.core.errors import UnavailableError
+from components.core.logs import MAX_LINE_BYTES, LogLine
+from components.core.readiness import Finding
 from components.core.variables import NO_PLUGINS, OWNER_VARIABLE, SCRATCH_VARIABLE
 from components.spec.model import Spec
+from components.targets.base import FailureReason, Gang, GangState, GangStatus, HostState, HostStatus, Place
 from components.targets.local import process_manager
 from components.targets.local.readiness import check_machine
 from components.workloads.registry import open_workload

@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from components.contracts.logs import LogLine, LogUnreadableError
-from components.contracts.target import FailureReason, Gang, HostState, HostStatus
 from components.core.errors import UnavailableError
+from components.core.logs import LogLine, LogUnreadableError
 from components.core.retry import TRANSIENT_STATUSES, with_retries
+from components.targets.base import FailureReason, Gang, HostState, HostStatus
 from components.targets.ray.driver import END_OF_PART, log_file, status_file
 
 FINISHED = ("SUCCEEDED", "FAILED", "STOPPED")

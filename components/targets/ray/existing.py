@@ -9,13 +9,13 @@ from urllib.parse import urlencode
 
 import urllib3
 
-from components.clients.kubernetes.api import THREADS, pool_for, proxy_for
 from components.connect.secrets import resolve_secret
-from components.contracts.logs import LogLine
-from components.contracts.readiness import Finding
-from components.contracts.target import Gang, GangState, GangStatus, Place, usual_looks_per_poll
+from components.core.clients.kubernetes.api import THREADS, pool_for, proxy_for
 from components.core.errors import MeshmarkError, UnavailableError
+from components.core.logs import LogLine
+from components.core.readiness import Finding
 from components.spec.model import Spec
+from components.targets.base import Gang, GangState, GangStatus, Place, usual_looks_per_poll
 from components.targets.ray.dashboard import FINISHED, Dashboard, RayError
 from components.targets.ray.driver import SECRETS_VARIABLE
 from components.targets.ray.readiness import check_ray, describe_nodes

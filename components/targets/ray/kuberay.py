@@ -6,12 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from components.clients.kubernetes.api import Api, ApiError
-from components.clients.kubernetes.objects import PODS, SECRETS, Object, dig, labels_of, seconds
 from components.connect.kubernetes import connect
-from components.contracts.logs import LogLine
-from components.contracts.readiness import Finding
-from components.contracts.target import (
+from components.core.clients.kubernetes.api import Api, ApiError
+from components.core.clients.kubernetes.objects import PODS, SECRETS, Object, dig, labels_of, seconds
+from components.core.logs import LogLine
+from components.core.readiness import Finding
+from components.spec.model import Spec
+from components.targets.base import (
     FailureReason,
     Gang,
     GangState,
@@ -21,7 +22,6 @@ from components.contracts.target import (
     Place,
     usual_looks_per_poll,
 )
-from components.spec.model import Spec
 from components.targets.kubernetes import lifecycle
 from components.targets.kubernetes.kueue import why_queued
 from components.targets.kubernetes.labels import gang_selector

@@ -5,10 +5,10 @@ import math
 import shlex
 from dataclasses import replace
 
-from components.clients.kubernetes.objects import Object, literal
-from components.contracts.target import Gang
+from components.core.clients.kubernetes.objects import Object, literal
 from components.spec.kubernetes import CONTAINER, KubernetesSection
 from components.spec.model import Spec
+from components.targets.base import Gang
 from components.targets.kubernetes import labels
 from components.targets.kubernetes.entrypoint import entrypoint
 from components.targets.kubernetes.manifests import deadline_s, workload

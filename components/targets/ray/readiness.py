@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
-from components.contracts.readiness import Finding, Level
 from components.core.errors import MeshmarkError
+from components.core.readiness import Finding, Level
 from components.spec.model import Spec
 from components.targets.ray.dashboard import Dashboard
 from components.targets.ray.driver import SLICE_LABEL

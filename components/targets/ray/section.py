@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
 
-from components.clients.kubernetes.objects import Resource
+from components.core.clients.kubernetes.objects import Resource
 from components.spec.base import Duration, FreeForm, SecretReference, SecretValueError
 from components.spec.kubernetes import KubernetesSection
 from components.spec.target import MachinePool

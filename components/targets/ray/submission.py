@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 import trainer
-from components.contracts.logs import MAX_LINE_BYTES
-from components.contracts.target import Gang
+from components.core.logs import MAX_LINE_BYTES
 from components.core.variables import SCRATCH_VARIABLE
 from components.spec.model import Spec
+from components.targets.base import Gang
 from components.targets.ray.driver import CONFIG_VARIABLE
 from components.targets.ray.section import RayTarget
 from components.workloads.registry import open_workload

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from components.contracts.result import Status
-from components.history.analyze import JudgedRow, Layout
+from components.gate.analyze import JudgedRow, Layout
+from components.store.result import Status
 from pipelines.api.analyze import Analysis, analyze_csv
 from pipelines.cli.options import JsonOption
 from pipelines.cli.output import print_json, print_table, warn

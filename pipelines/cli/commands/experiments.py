@@ -4,9 +4,9 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from components.campaigns.experiments.paired import FEWEST_PAIRS
+from components.campaigns.experiments.planning import MAX_PAIRS, Budget
 from components.core.errors import BadInputError
-from components.experiments.paired import FEWEST_PAIRS
-from components.experiments.planning import MAX_PAIRS, Budget
 from components.reports.experiment import describe_spending
 from pipelines.api import experiments
 from pipelines.api.experiments import Planned, SideWords

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 import typer
 import yaml
 
-from components.contracts.readiness import Level
 from components.core.outcome import Outcome
-from components.lifecycle.readiness import obstacles
+from components.core.readiness import Level
+from components.run.readiness import obstacles
 from components.spec.load import load_spec
 from pipelines.api.plan import check_run, plan_run
 from pipelines.cli.options import (

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from components.experiments.sweep import sweep_points
+from components.campaigns.suites.sweep import sweep_points
 from components.spec.document import NO_SPEC
 from components.spec.load import load_spec
 from components.spec.model import Spec

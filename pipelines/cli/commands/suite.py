@@ -5,11 +5,11 @@ from typing import Annotated, Any
 
 import typer
 
+from components.campaigns.suites.cost import Most
 from components.core.text import counted
-from components.runs.suite import Benchmark
 from components.spec.base import format_duration
 from components.spec.metrics import format_number
-from components.suites.cost import Most
+from components.store.suite import Benchmark
 from pipelines.api import schedules, suites
 from pipelines.cli import completion
 from pipelines.cli.display import terminal_display

@@ -5,10 +5,10 @@ from typing import Annotated, Any
 
 import typer
 
+from components.campaigns.suites.sweep import SweepPoint, sweep_points
 from components.core.errors import MeshmarkError
 from components.core.outcome import Outcome
 from components.core.text import printable
-from components.experiments.sweep import SweepPoint, sweep_points
 from components.spec.metrics import format_metric, format_number
 from pipelines.api.sweep import Swept, run_sweep, sweep_warnings
 from pipelines.cli import completion

@@ -7,13 +7,13 @@ from functools import cached_property
 from signal import Signals
 from typing import Any
 
-from components.blobs.base import Blobs
+from components.core.blobs.base import Blobs
 from components.core.errors import BadInputError, ConflictError, MeshmarkError, NotFoundError
-from components.runs.experiment import Experiment, Plan
-from components.runs.suite import Suite, SuitePlan
 from components.spec.model import Spec
 from components.spec.target import CloudNeeds
 from components.steps.engine_env import KFP
+from components.store.experiment import Experiment, Plan
+from components.store.suite import Suite, SuitePlan
 from pipelines.engines.base import Followed, StepsRun
 from pipelines.engines.cron import Timing, parse_zone
 from pipelines.engines.experiments import prepare_experiment, submit_experiment

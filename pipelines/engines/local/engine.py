@@ -3,19 +3,19 @@
 import sys
 from signal import Signals
 
-from components.blobs.base import Blobs
-from components.blobs.store import open_blobs
 from components.connect.kubernetes import current_context
-from components.contracts.result import Result
+from components.core.blobs.base import Blobs
+from components.core.blobs.store import open_blobs
 from components.core.outcome import Outcome
-from components.runs.experiment import Experiment, Plan, Variant
-from components.runs.owner import Owner
-from components.runs.run import Run
-from components.runs.suite import Suite, SuitePlan
 from components.spec.model import Spec
 from components.spec.target import CloudNeeds
 from components.steps.parameters import encode
 from components.steps.step_context import close_run
+from components.store.experiment import Experiment, Plan, Variant
+from components.store.owner import Owner
+from components.store.result import Result
+from components.store.run import Run
+from components.store.suite import Suite, SuitePlan
 from pipelines.engines.base import StepsRun
 from pipelines.engines.local.steps import LocalSteps
 from pipelines.engines.registry import LOCAL

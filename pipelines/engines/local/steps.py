@@ -10,13 +10,13 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import IO
 
-from components.blobs.base import StoreError, is_remote
 from components.core import withheld
+from components.core.blobs.base import StoreError, is_remote
 from components.core.outcome import Outcome
-from components.runs.ledger import Ledger
-from components.runs.progress import read_progress
-from components.runs.run import PIPELINE_LOG
 from components.steps.step_context import FAILURE_MARK, HOST_MARK
+from components.store.ledger import Ledger
+from components.store.progress import read_progress
+from components.store.run import PIPELINE_LOG
 from pipelines.engines.base import Ending, ShowProgress
 from pipelines.engines.local.process import engine_process
 from pipelines.engines.local.watchdog import StepWatchdog

@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from components.blobs.base import StoreError
-from components.runs.experiment import latest_deadline
-from components.runs.ledger import Ledger
+from components.core.blobs.base import StoreError
+from components.store.experiment import latest_deadline
+from components.store.ledger import Ledger
 
 _INTERVAL_S = 2.0
 _SUSPENDED_TIMEOUT_S = 20.0

@@ -10,17 +10,17 @@ from functools import cached_property
 from signal import Signals
 from typing import Any, TypeVar
 
-from components.blobs.base import Blobs
-from components.clients.google.auth import client_arguments, credentials_for
-from components.clients.google.calls import ONE_TRY, Service
+from components.core.blobs.base import Blobs
+from components.core.clients.google.auth import client_arguments, credentials_for
+from components.core.clients.google.calls import ONE_TRY, Service
 from components.core.errors import BadInputError, ConflictError, DeniedError, MeshmarkError, NotFoundError
-from components.runs.experiment import Experiment, Plan
-from components.runs.suite import Suite, SuitePlan
 from components.spec.cloud_calls import ACT_AS, BUCKET, OBJECTS, Call, Identity, Scope
 from components.spec.model import Spec
 from components.spec.target import CloudNeeds
 from components.steps.engine_env import VERTEX
 from components.steps.remote_checks import secret_references, too_long_for
+from components.store.experiment import Experiment, Plan
+from components.store.suite import Suite, SuitePlan
 from pipelines.dag.compiler import vertex_root
 from pipelines.engines.base import Followed, StepsRun
 from pipelines.engines.cron import Timing

@@ -5,9 +5,9 @@ import time
 
 import pytest
 
-from components.contracts.logs import MAX_LINE_BYTES
-from components.contracts.target import FailureReason, GangState, HostState
-from components.lifecycle.readiness import obstacles
+from components.core.logs import MAX_LINE_BYTES
+from components.run.readiness import obstacles
+from components.targets.base import FailureReason, GangState, HostState
 from tests.cluster.jobset_controller import create_children
 from tests.cluster.objects import eventually, install_crds, read_on, when_all
 from tests.components.targets.gangs import gang_of

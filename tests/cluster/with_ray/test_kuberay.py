@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 import requests
 
-from components.contracts.readiness import Level
-from components.contracts.target import FailureReason, GangState, HostState
+from components.core.readiness import Level
+from components.targets.base import FailureReason, GangState, HostState
 from tests.cluster.objects import create, eventually, get, patch, read_on, when_all
 from tests.cluster.tools import kubectl
 from tests.components.targets.gangs import gang_of

@@ -8,8 +8,8 @@ import uuid
 import psutil
 import pytest
 
-from components.contracts.readiness import Level
-from components.contracts.target import FailureReason, GangState, HostState
+from components.core.readiness import Level
+from components.targets.base import FailureReason, GangState, HostState
 from tests.cli import MESHMARK, meshmark_json
 from tests.cluster.objects import eventually, read_on, when_all
 from tests.components.targets.gangs import gang_of

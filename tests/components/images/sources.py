@@ -7,9 +7,9 @@ import tarfile
 import time
 from pathlib import Path
 
-from components.blobs.store import open_blobs
-from components.runs.run import Run
+from components.core.blobs.store import open_blobs
 from components.spec.load import load_spec
+from components.store.run import Run
 
 
 def write(root, files):

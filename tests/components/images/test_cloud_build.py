@@ -12,7 +12,7 @@ from components.core.errors import BadInputError, CancelledError, MeshmarkError,
 from components.core.outcome import Outcome
 from components.images import cloud_build
 from components.images.host_image import cancel_build, obtain_image
-from components.runs.run import Run
+from components.store.run import Run
 from tests.cli import MESHMARK, meshmark_json
 from tests.components.images.sources import wait_until
 from tests.standins.cloud_build import substituted

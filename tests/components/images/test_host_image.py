@@ -11,8 +11,8 @@ from components.core.errors import BadInputError
 from components.core.outcome import Outcome
 from components.images.build_monitor import BuildNote
 from components.images.host_image import describe_image, obtain_image
-from components.lifecycle.readiness import check_readiness, obstacles
 from components.measure.measure import unmeasured
+from components.run.readiness import check_readiness, obstacles
 from components.spec.image_reference import Reference
 from components.spec.load import load_spec
 from components.steps.build_image import build_image
@@ -108,7 +108,7 @@ def test_the_local_target_has_no_image_and_loads_nothing_for_one():
 import sys
 from components.images.host_image import *
 from components.spec.load import load_spec
-from components.blobs.store import open_blobs
+from components.core.blobs.store import open_blobs
 spec = load_spec("hello", ["image.source=missing"])
 run = Run(open_blobs("results"), "a")
 run.open(prepare_source(spec, run.blobs))

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from components.blobs.store import open_blobs
+from components.core.blobs.store import open_blobs
 from components.core.errors import BadInputError, MeshmarkError, UnavailableError
 from components.images import obtain
 from components.images.host_image import obtain_image, prepare_source

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from components.blobs.store import open_blobs
+from components.core.blobs.store import open_blobs
 from components.core.errors import BadInputError, MeshmarkError, UnavailableError
 from components.images.host_image import obtain_image, prepare_source
 from components.images.source import read_source

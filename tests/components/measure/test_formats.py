@@ -6,8 +6,8 @@ import shlex
 
 import pytest
 
-from components.contracts.logs import LogLine
 from components.core.errors import BadInputError
+from components.core.logs import LogLine
 from components.measure.measure import measure
 from components.measure.parsers import Parser
 from components.measure.suggestion import suggest

@@ -3,11 +3,11 @@ import math
 
 import pytest
 
-from components.blobs.base import StoreError
+from components.core.blobs.base import StoreError
 from components.core.outcome import Outcome
-from components.lifecycle.finalize import finalize
 from components.measure.measure import measure
-from components.runs.attempts import Cause
+from components.run.finalize import finalize
+from components.store.attempts import Cause
 from components.workloads.registry import open_workload
 from tests.stored_runs import open_run, store_attempt
 from trainer.records import Joined, Measured, Span, Started, Step, Summary

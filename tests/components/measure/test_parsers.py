@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from components.contracts.logs import MAX_LINE_BYTES, LogLine
 from components.core.errors import BadInputError
+from components.core.logs import MAX_LINE_BYTES, LogLine
 from components.measure.parsers import Parser, wanted_lines
 from components.spec.load import load_spec
 

@@ -8,7 +8,7 @@ import pytest
 
 from components.core.outcome import Outcome
 from components.measure.measure import measure
-from components.runs.attempts import Cause
+from components.store.attempts import Cause
 from tests.stored_runs import open_run, store_attempt
 
 EVERY_100 = range(100, 501, 100)

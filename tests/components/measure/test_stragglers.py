@@ -3,9 +3,9 @@ import random
 
 import pytest
 
-from components.contracts.result import HostResult
 from components.measure.series import Series
 from components.measure.stragglers import find_stragglers
+from components.store.result import HostResult
 from tests.cli import meshmark_json
 
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from components.lifecycle.finalize import finalize
-from components.lifecycle.prune import prune
-from components.lifecycle.sides import read_sides
 from components.measure.measure import measure
+from components.run.finalize import finalize
+from components.run.prune import prune
+from components.run.sides import read_sides
 from tests.cli import meshmark, meshmark_json
 from tests.components.measure.test_measure import LLM, log
 from tests.stored_runs import open_run, store_attempt

@@ -1,8 +1,8 @@
 """Made-up runs for reports to show."""
 
-from components.experiments.sweep import sweep_points
-from components.history.acceptance import accept
-from tests.components.history.runs import SPEC, make_series, noisy
+from components.campaigns.suites.sweep import sweep_points
+from components.gate.acceptance import accept
+from tests.components.gate.runs import SPEC, make_series, noisy
 
 OLD = {"commit": "4f1c09be77d2", "jax": "0.10.2", "driver": "550.90.07"}
 

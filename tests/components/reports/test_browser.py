@@ -9,13 +9,13 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import sync_playwright
 
-from components.contracts.result import AttemptResult, HostResult
 from components.measure.series import Series
 from components.reports.run import render_html
+from components.store.result import AttemptResult, HostResult
 from tests.cli import meshmark_json
-from tests.components.history.runs import AWKWARD, Bench, make_series
+from tests.components.campaigns.suites.suites import Nights
+from tests.components.gate.runs import AWKWARD, Bench, make_series
 from tests.components.reports.samples import fleet, regressed_run
-from tests.components.suites.suites import Nights
 from tests.toy_repository import ToyRepository
 
 CHROMIUM = os.environ.get("MESHMARK_CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")

@@ -7,7 +7,7 @@ from markdown_it import MarkdownIt
 from components.reports.junit import render_junit
 from components.reports.markdown import render_markdown
 from components.reports.run import render_html
-from tests.components.history.runs import AWKWARD, Bench, make_series
+from tests.components.gate.runs import AWKWARD, Bench, make_series
 
 
 def test_no_report_shows_a_token_that_was_given_as_a_plain_variable():

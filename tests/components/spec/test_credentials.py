@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pytest
 
-from components.blobs.store import open_blobs
+from components.core.blobs.store import open_blobs
 from components.core.errors import BadInputError
-from components.history.changes import changes_between
-from components.lifecycle.readiness import prospective_gang
+from components.gate.changes import changes_between
 from components.measure.measure import unmeasured
+from components.run.readiness import prospective_gang
 from components.spec.credentials import private_values, shown_spec, withheld_keys
 from components.spec.load import load_spec, presets
 from components.steps.remote_checks import local_dependencies

@@ -7,14 +7,14 @@ from pathlib import Path
 import pytest
 
 from components.core.retry import RESTARTS
-from components.runs.attempts import Attempt
-from components.runs.logs import stored_lines
-from components.runs.run import Run
+from components.run.supervisor import Supervisor
 from components.steps.clean_up import clean_up
 from components.steps.launch import launch
 from components.steps.parameters import decode
 from components.steps.train_host import train_host
-from components.supervision.supervisor import Supervisor
+from components.store.attempts import Attempt
+from components.store.logs import stored_lines
+from components.store.run import Run
 from tests.components.steps.prepared import prepared
 
 PROGRAM = "for n in $(seq 30); do echo $n; sleep 0.05; done; until [ -e go ]; do sleep 0.05; done"

@@ -8,8 +8,6 @@ from hypothesis import strategies as st
 
 from components.core.errors import UnavailableError
 from components.core.outcome import Outcome
-from components.runs.attempts import Attempt
-from components.runs.run import Image, Run
 from components.steps.build_image import build_image
 from components.steps.check_ready import check_ready
 from components.steps.clean_up import clean_up
@@ -18,6 +16,8 @@ from components.steps.parameters import decode, encode
 from components.steps.plan import plan
 from components.steps.step_context import step_of
 from components.steps.train_host import train_host
+from components.store.attempts import Attempt
+from components.store.run import Image, Run
 from tests.components.steps.prepared import prepared
 
 COUNTING = "workload.kind=command 'workload.command=echo $JAX_PROCESS_ID >> started; sleep 0.5'"

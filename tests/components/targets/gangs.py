@@ -3,8 +3,8 @@
 import time
 import uuid
 
+from components.run.gangs import make_gang
 from components.spec.load import load_spec
-from components.supervision.gangs import make_gang
 from components.targets.registry import open_target
 
 

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pytest
 
+from components.run.gangs import make_gang
 from components.spec.load import load_spec
-from components.supervision.gangs import make_gang
 from components.targets import before_program
 from components.targets.kubernetes.manifests import COORDINATOR_PORT, template_of
 from components.targets.registry import open_target

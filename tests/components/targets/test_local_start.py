@@ -4,8 +4,8 @@ import pytest
 
 from components.core.errors import UnavailableError
 from components.core.outcome import Outcome
-from components.runs.attempts import Attempt, Cause
-from components.supervision.supervisor import Supervisor
+from components.run.supervisor import Supervisor
+from components.store.attempts import Attempt, Cause
 from components.targets.local import process_manager
 from tests.stored_runs import open_run
 

@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from components.contracts.readiness import Level
 from components.core.errors import BadInputError
+from components.core.readiness import Level
 from components.spec.load import load_spec
 from components.workloads.registry import open_workload
 from trainer.config import VARIABLE, Config, MeshShape

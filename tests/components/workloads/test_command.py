@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from components.lifecycle.readiness import prospective_gang
+from components.run.readiness import prospective_gang
 from components.spec.load import load_spec
 from components.targets.registry import open_target
 from components.workloads.registry import open_workload

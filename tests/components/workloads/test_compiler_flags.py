@@ -5,8 +5,8 @@ import sys
 import pytest
 
 from components.core.errors import BadInputError
-from components.lifecycle.readiness import prospective_gang
 from components.measure.measure import measure
+from components.run.readiness import prospective_gang
 from components.spec.load import load_spec
 from tests.stored_runs import open_run, store_attempt
 

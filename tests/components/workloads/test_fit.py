@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from components.contracts.readiness import Level
 from components.core.errors import BadInputError
+from components.core.readiness import Level
 from components.spec.load import load_spec
 from components.workloads.fit import compile_for_target, judge_fit
 from components.workloads.registry import open_workload

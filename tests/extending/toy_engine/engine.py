@@ -5,12 +5,12 @@ from contextlib import redirect_stdout
 from types import SimpleNamespace
 
 from components import kfp_tasks
-from components.blobs.store import open_blobs
+from components.core.blobs.store import open_blobs
 from components.core.outcome import Outcome
-from components.runs.run import Run
 from components.spec.target import CloudNeeds
 from components.steps.parameters import encode
 from components.steps.step_context import close_run
+from components.store.run import Run
 from pipelines.engines.base import StepsRun
 
 

@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from components.contracts.logs import LogLine
-from components.contracts.target import GangState, GangStatus, HostState, HostStatus, Place
+from components.core.logs import LogLine
+from components.targets.base import GangState, GangStatus, HostState, HostStatus, Place
 
 
 class ToyHosts:

@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 from benchmarks._live import ENGINE, LiveRun
-from components.contracts.target import FailureReason, GangState, HostState
-from components.lifecycle.readiness import prospective_gang
-from components.runs.attempts import Attempt
+from components.run.readiness import prospective_gang
 from components.spec.load import load_spec
+from components.store.attempts import Attempt
+from components.targets.base import FailureReason, GangState, HostState
 from components.targets.registry import open_target
 from pipelines.api.runs import collect_garbage
 from tests.cli import MESHMARK, meshmark_json

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from components.contracts.result import Result
-from components.history.index import record
-from tests.components.history.commands import meshmark, meshmark_json
+from components.gate.index import record
+from components.store.result import Result
+from tests.components.gate.commands import meshmark, meshmark_json
 from tests.stored_runs import open_run
 
 FIXTURE = Path(__file__).parents[2] / "fixtures/run-1"
@@ -41,7 +41,7 @@ def test_the_shell_is_offered_values(monkeypatch, line, offered):
     Path("specs").mkdir()
     for name in ("heavy.yaml", "help.txt", "specs/a.json"):
         Path(name).touch()
-    monkeypatch.setattr("components.blobs.bucket.Bucket", None)
+    monkeypatch.setattr("components.core.blobs.bucket.Bucket", None)
     monkeypatch.setenv("_MESHMARK_COMPLETE", "complete_bash")
     monkeypatch.setenv("COMP_WORDS", f"meshmark {line}")
     monkeypatch.setenv("COMP_CWORD", str(len(line.split(" "))))

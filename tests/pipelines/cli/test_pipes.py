@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from components.contracts.result import Result
 from components.core.outcome import Outcome
+from components.store.result import Result
 from pipelines.cli.main import main
 from tests.cli import MESHMARK
 from tests.stored_runs import open_run, store_attempt

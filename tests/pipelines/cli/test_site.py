@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.components.history.commands import meshmark
+from tests.components.gate.commands import meshmark
 
 SITE = Path("meshmark.yaml")
 

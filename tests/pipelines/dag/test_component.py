@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from components.runs.run import Run
 from components.spec.load import load_spec
 from components.steps.clean_up import clean_up
 from components.steps.parameters import decode, encode
 from components.steps.plan import plan
+from components.store.run import Run
 from pipelines.dag.compiler import pipeline_document
 from tests.standins.pipeline import Execution, Processes
 

@@ -7,15 +7,15 @@ from pathlib import Path
 
 import pytest
 
-from components.runs.attempts import Attempt
-from components.runs.logs import stored_lines
-from components.runs.run import Run
 from components.steps import argo
 from components.steps.clean_up import clean_up
 from components.steps.launch import launch
 from components.steps.parameters import decode
 from components.steps.step_context import step_of
 from components.steps.train_host import train_host
+from components.store.attempts import Attempt
+from components.store.logs import stored_lines
+from components.store.run import Run
 from components.targets.local.target import LocalProcesses
 from tests.cluster.objects import eventually
 from tests.components.steps.prepared import prepared

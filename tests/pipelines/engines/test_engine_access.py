@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from components.clients.google.auth import default_credentials
+from components.core.clients.google.auth import default_credentials
 from pipelines.engines.kfp import api
 
 

@@ -8,12 +8,12 @@ import yaml
 
 from components.core.errors import UnavailableError
 from components.core.variables import OWNER_VARIABLE
-from components.runs.run import Run
 from components.spec.load import load_spec
 from components.steps.parameters import decode
 from components.steps.plan import plan, planned_runs, spec_from_parameters
 from components.steps.remote_checks import local_dependencies
 from components.steps.step_env import load_variables
+from components.store.run import Run
 from pipelines.dag.step_env import step_environment
 from tests.compiled import step_parameters
 

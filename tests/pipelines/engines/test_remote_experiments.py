@@ -4,9 +4,9 @@ import time
 
 import pytest
 
-from components.blobs.store import open_blobs
-from components.runs.experiment import Experiment
-from components.supervision.supervisor import Supervisor
+from components.core.blobs.store import open_blobs
+from components.run.supervisor import Supervisor
+from components.store.experiment import Experiment
 from pipelines.engines import stopping
 from tests.pipelines.engines.test_remote_runs import RESULTS, standing
 

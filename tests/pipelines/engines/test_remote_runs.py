@@ -10,15 +10,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from components.blobs.store import open_blobs
+from components.core.blobs.store import open_blobs
 from components.core.errors import NotFoundError, UnavailableError
-from components.lifecycle import teardown
-from components.runs.progress import ProgressWriter, read_progress
-from components.runs.run import Run
+from components.run import teardown
+from components.run.supervisor import Supervisor
 from components.spec.load import load_spec
 from components.steps.parameters import decode
 from components.steps.plan import Claim, plan
-from components.supervision.supervisor import Supervisor
+from components.store.progress import ProgressWriter, read_progress
+from components.store.run import Run
 from pipelines.engines import following, stopping
 from pipelines.engines.submission import submission_of
 from tests.cluster.objects import eventually

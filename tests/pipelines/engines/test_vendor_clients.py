@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from components.blobs.store import open_blobs
-from components.runs.run import Run
+from components.core.blobs.store import open_blobs
+from components.store.run import Run
 
 AWKWARD = """it's "$HOME" $$ $(id) {{$}} 1.10"""
 

@@ -7,9 +7,9 @@ from contextlib import suppress
 
 import pytest
 
-from components.blobs.store import open_blobs
-from components.runs.run import Run
+from components.core.blobs.store import open_blobs
 from components.steps import plan
+from components.store.run import Run
 from pipelines.engines import submission
 from tests.cli import MESHMARK
 from tests.standins.discovery import ApiError

@@ -4,12 +4,12 @@ import shlex
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 
-from components.clients.kubernetes import objects
-from components.clients.kubernetes.api import THREADS, ApiError
-from components.clients.kubernetes.objects import Object, amount, dig
 from components.connect.gke import cluster_id
-from components.contracts.readiness import Finding, Level
+from components.core.clients.kubernetes import objects
+from components.core.clients.kubernetes.api import THREADS, ApiError
+from components.core.clients.kubernetes.objects import Object, amount, dig
 from components.core.errors import MeshmarkError
+from components.core.readiness import Finding, Level
 from components.targets.kubernetes.lifecycle import secret_objects
 from components.targets.kubernetes.permissions import Rule, lease_rule, rules
 from components.targets.kubernetes.pod import FUSE_DRIVER

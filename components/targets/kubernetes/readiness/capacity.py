@@ -2,9 +2,9 @@
 
 from collections import Counter
 
-from components.clients.kubernetes.api import ApiError
-from components.clients.kubernetes.objects import CONFIG_MAPS, NODES, PODS, labels_of
-from components.contracts.readiness import Finding, Level
+from components.core.clients.kubernetes.api import ApiError
+from components.core.clients.kubernetes.objects import CONFIG_MAPS, NODES, PODS, labels_of
+from components.core.readiness import Finding, Level
 from components.targets.kubernetes.placement import (
     FLEX_START_LABEL,
     MACHINE_LABEL,

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from components.clients.kubernetes.api import THREADS, ApiError
 from components.connect.gke import cluster_id, describe_cluster
-from components.contracts.readiness import Finding, Level
+from components.core.clients.kubernetes.api import THREADS, ApiError
 from components.core.errors import MeshmarkError
+from components.core.readiness import Finding, Level
 from components.targets.kubernetes.readiness import access, fabric, queue
 from components.targets.kubernetes.readiness.capacity import check_capacity
 from components.targets.kubernetes.readiness.pools import Gke

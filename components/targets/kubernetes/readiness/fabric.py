@@ -2,8 +2,8 @@
 
 import re
 
-from components.clients.kubernetes.objects import DAEMON_SETS, NETWORKS, Object, condition, dig
-from components.contracts.readiness import Finding, Level
+from components.core.clients.kubernetes.objects import DAEMON_SETS, NETWORKS, Object, condition, dig
+from components.core.readiness import Finding, Level
 from components.spec.kubernetes import CONTAINER
 from components.targets.kubernetes.gpudirect import GpuFabric, fabric_in_use, networks
 from components.targets.kubernetes.readiness.request import Request

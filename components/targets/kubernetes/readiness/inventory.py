@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from fractions import Fraction
 
-from components.clients.kubernetes.objects import Object, condition, dig, labels_of
+from components.core.clients.kubernetes.objects import Object, condition, dig, labels_of
 from components.targets.kubernetes.labels import RUN
 from components.targets.kubernetes.readiness.request import Request
 from components.targets.kubernetes.readiness.scheduling import Demand, amounts, pod_requests

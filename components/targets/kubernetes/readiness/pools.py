@@ -5,9 +5,9 @@ from collections import defaultdict
 from dataclasses import dataclass
 from fractions import Fraction
 
-from components.clients.kubernetes.objects import Object, dig
 from components.connect.gke import ClusterId
-from components.contracts.readiness import Finding, Level
+from components.core.clients.kubernetes.objects import Object, dig
+from components.core.readiness import Finding, Level
 from components.spec.hardware.slices import topologies_of
 from components.spec.hardware.table import TPU_FAMILIES
 from components.targets.kubernetes import placement

@@ -2,9 +2,9 @@
 
 from fractions import Fraction
 
-from components.clients.kubernetes.api import ApiError
-from components.clients.kubernetes.objects import Object, amount, condition, dig, labels_of, quantity, selects
-from components.contracts.readiness import Finding, Level
+from components.core.clients.kubernetes.api import ApiError
+from components.core.clients.kubernetes.objects import Object, amount, condition, dig, labels_of, quantity, selects
+from components.core.readiness import Finding, Level
 from components.targets.kubernetes.kueue import Kueue, find_kueue
 from components.targets.kubernetes.readiness.request import Request, fetched_once, read_namespace
 from components.targets.kubernetes.readiness.scheduling import node_terms, tolerating, untolerated

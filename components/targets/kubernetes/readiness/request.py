@@ -7,12 +7,12 @@ from fractions import Fraction
 from functools import wraps
 from typing import Any, TypeVar
 
-from components.clients.kubernetes.api import Api, ApiError
-from components.clients.kubernetes.objects import NAMESPACES, Object, Resource
-from components.contracts.readiness import Finding, Level
-from components.contracts.target import Gang
+from components.core.clients.kubernetes.api import Api, ApiError
+from components.core.clients.kubernetes.objects import NAMESPACES, Object, Resource
+from components.core.readiness import Finding, Level
 from components.spec.kubernetes import KubernetesSection
 from components.spec.model import Spec
+from components.targets.base import Gang
 from components.targets.kubernetes.placement import ACCELERATOR_RESOURCES
 from components.targets.kubernetes.readiness.scheduling import pod_requests
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
 
-from components.clients.kubernetes.objects import Object, dig, quantity, selects
+from components.core.clients.kubernetes.objects import Object, dig, quantity, selects
 from components.targets.kubernetes.placement import HOSTNAME_LABEL, POOL_LABEL
 
 Amounts = Mapping[str, Fraction]

@@ -6,8 +6,8 @@ import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from components.clients.kubernetes.objects import amount
-from components.contracts.readiness import Finding, Level
+from components.core.clients.kubernetes.objects import amount
+from components.core.readiness import Finding, Level
 from components.targets.kubernetes import placement
 from components.targets.kubernetes.gpudirect import fabric_in_use
 from components.targets.kubernetes.readiness.inventory import Node, Obstacle

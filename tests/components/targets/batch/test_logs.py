@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from components.contracts.target import MAX_FOLLOWERS
 from components.core.errors import UnavailableError
 from components.spec.load import load_spec
+from components.targets.base import MAX_FOLLOWERS
 from components.targets.batch.logs import JobLogs
 from components.targets.batch.services import Logging
 from tests.standins.batch import ON_BATCH, PROJECT

@@ -1,7 +1,7 @@
 import pytest
 
-from components.contracts.target import FailureReason, GangState, HostState
 from components.core.errors import MeshmarkError, UnavailableError
+from components.targets.base import FailureReason, GangState, HostState
 from tests.cluster.objects import eventually, read_on, when_all
 from tests.components.targets.gangs import gang_of
 from tests.standins.batch import ON_BATCH

@@ -7,10 +7,10 @@ from itertools import pairwise
 import pytest
 
 from components.core.outcome import Outcome
-from components.runs.attempts import Attempt, Cause
-from components.runs.logs import stored_lines
+from components.run.supervisor import Supervisor
 from components.steps.launch import loop_items, parse_item
-from components.supervision.supervisor import Supervisor
+from components.store.attempts import Attempt, Cause
+from components.store.logs import stored_lines
 from tests.standins.batch import ON_BATCH
 from tests.stored_runs import open_run
 from trainer import records

@@ -1,6 +1,6 @@
 import pytest
 
-from components.contracts.readiness import Level
+from components.core.readiness import Level
 from tests.components.targets.gangs import gang_of
 from tests.standins.batch import ON_BATCH
 

@@ -3,7 +3,7 @@ import datetime
 import pytest
 from google.auth.credentials import Credentials
 
-from components.clients.google import auth
+from components.core.clients.google import auth
 from tests.standins.gke import ApiServer, Gke
 
 

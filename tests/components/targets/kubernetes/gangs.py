@@ -4,8 +4,8 @@ import json
 import time
 import uuid
 
-from components.contracts.target import Gang
 from components.spec.load import load_spec
+from components.targets.base import Gang
 from components.targets.registry import open_target
 
 # One spec for each accelerator family, which between them use every kind of capacity and every pod option.

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from components.clients.kubernetes import api
 from components.connect import kubernetes
 from components.connect.gke import gke_endpoint
-from components.contracts.target import Place
+from components.core.clients.kubernetes import api
 from components.core.errors import UnavailableError
 from components.spec.load import load_spec
+from components.targets.base import Place
 from components.targets.kubernetes.kueue import find_kueue
 from tests.standins.server import Response, StandIn
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from components.clients.kubernetes.objects import quantity
-from components.contracts.readiness import Level
+from components.core.clients.kubernetes.objects import quantity
+from components.core.readiness import Level
 from components.targets.kubernetes.readiness.scheduling import pod_requests
 from tests.components.targets.kubernetes.gangs import open_gang
 from tests.components.targets.kubernetes.nodes import GKE, gpu_node, queues

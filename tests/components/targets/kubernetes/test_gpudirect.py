@@ -7,13 +7,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from components.contracts.readiness import Level
-from components.contracts.target import HostState
 from components.core.outcome import Outcome
+from components.core.readiness import Level
 from components.images.build_monitor import TerminalMonitor
 from components.images.recipe import workload_recipe
 from components.measure.measure import measure
 from components.spec.load import load_spec
+from components.targets.base import HostState
 from components.targets.kubernetes.gpudirect import DRIVER_LIBRARIES, FABRICS
 from components.targets.kubernetes.manifests import template_of
 from components.targets.kubernetes.pod_status import read_pod_status

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from components.contracts.target import FailureReason, HostState
+from components.targets.base import FailureReason, HostState
 from components.targets.kubernetes.host_status import after_vanishing, host_statuses, read_record
 from components.targets.kubernetes.pod_status import read_pod_status
 

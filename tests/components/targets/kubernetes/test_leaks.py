@@ -7,16 +7,16 @@ from pathlib import Path
 
 import pytest
 
-from components.blobs.base import StoreError
+from components.core.blobs.base import StoreError
 from components.core.errors import UnavailableError
 from components.core.outcome import Outcome
-from components.lifecycle.teardown import close_run
-from components.runs.run import Image, Readiness, Run
+from components.run.supervisor import Supervisor
+from components.run.teardown import close_run
 from components.spec.load import load_spec
 from components.steps.build_image import build_image
 from components.steps.clean_up import clean_up
 from components.steps.launch import launch
-from components.supervision.supervisor import Supervisor
+from components.store.run import Image, Readiness, Run
 from components.targets.ray import dashboard
 from pipelines.engines.local.engine import on_this_cluster
 from tests.standins.server import Response, StandIn

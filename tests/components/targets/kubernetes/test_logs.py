@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from components.clients.kubernetes.api import Api, Endpoint
-from components.contracts.logs import MAX_LINE_BYTES, LogUnreadableError
+from components.core.clients.kubernetes.api import Api, Endpoint
+from components.core.logs import MAX_LINE_BYTES, LogUnreadableError
 from components.targets.kubernetes import logs
 from components.targets.kubernetes.last_words import follow_during
 from components.targets.kubernetes.logs import Position, lines_after, read_pod_log, split_lines

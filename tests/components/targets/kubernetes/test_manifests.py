@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from components.contracts.target import MAX_NAME
 from components.core.errors import BadInputError
 from components.spec.hardware.table import GPU_INTERFACES
+from components.targets.base import MAX_NAME
 from components.targets.kubernetes.gpudirect import FABRICS
 from components.targets.kubernetes.manifests import template_of
 from components.targets.kubernetes.patch import patched

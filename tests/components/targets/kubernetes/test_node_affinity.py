@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from components.contracts.readiness import Level
+from components.core.readiness import Level
 from tests.components.targets.kubernetes.nodes import gpu_node
 from tests.components.targets.kubernetes.test_connect import BY_NAME, write_kubeconfig
 from tests.components.targets.kubernetes.test_gke_readiness import A100S, gpu_pool, provisioning, verdict

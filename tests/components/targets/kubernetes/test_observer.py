@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from components.contracts.target import FailureReason, GangState, HostState
+from components.targets.base import FailureReason, GangState, HostState
 from tests.components.targets.kubernetes.gangs import open_gang
 from tests.components.targets.kubernetes.test_connect import write_kubeconfig
 from tests.components.targets.kubernetes.test_host_status import NOW, at, ended, holds

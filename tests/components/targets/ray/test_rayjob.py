@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from components.contracts.target import FailureReason
 from components.core.errors import BadInputError
+from components.targets.base import FailureReason
 from components.targets.ray import kuberay
 from tests.components.targets.gangs import gang_of
 from tests.components.targets.ray.shapes import SHAPES

@@ -1,1 +1,0 @@
-"""Telling people when a benchmark needs their attention."""

@@ -1,0 +1,1 @@
+"""Many runs under one policy: an A/B, a bisection, a confirmation or a suite."""

@@ -1,0 +1,135 @@
+"""`gate.confirm`: settling a suspect or regressed run by an A/B against the last good one."""
+
+import math
+
+from components.campaigns.driver import drive
+from components.campaigns.experiments.planning import Budget, ab_plan, at_revision
+from components.core.errors import BadInputError, MeshmarkError
+from components.gate.changes import changed_packages, describe_changes
+from components.gate.confirmation import in_doubt, settled, unconfirmed
+from components.gate.index import entries_before
+from components.reports.experiment import in_percent
+from components.spec.credentials import without_credentials
+from components.spec.metrics import metric
+from components.spec.model import Origin, Spec
+from components.store.experiment import Experiment, Variant
+from components.store.experiment_result import ExperimentResult, MetricChange, Verdict
+from components.store.owner import Owner
+from components.store.result import Cause, Change, MetricVerdict, Result
+from components.store.run import Run
+
+# What must be as it was, to repeat a built-in workload on this machine.
+_INSTALLED = ("meshmark", "jax", "jaxlib", "python")
+
+
+def confirm(run: Run, result: Result, owner: Owner | None) -> Result:
+    """`result` is judged, and not yet stored."""
+    doubted, experiment = in_doubt(result), Experiment.confirming(run)
+    try:
+        if earlier := _confirmed_earlier(run, result, doubted):
+            return settled(result, Cause.CHANGE, earlier, f"The A/B {earlier} has shown that a change caused this.")
+        if not experiment.exists():
+            _open(experiment, run, result, owner)
+        found = drive(experiment, owner)
+    except MeshmarkError as error:
+        return unconfirmed(result, str(error))
+    measured = {} if found.interrupted or found.verdict is Verdict.FAILED else found.metrics
+    causes = {name: _cause(each, measured[name]) for name, each in doubted.items() if name in measured}
+    for cause in (Cause.CHANGE, Cause.ENVIRONMENT, Cause.NOISE):
+        names = [name for name, each in causes.items() if each is cause]
+        if names and cause is Cause.ENVIRONMENT and (packages := _changed_packages(run, result)):
+            finding = f"The slowness is real, and came with other packages: {describe_changes(packages)}."
+            return settled(result, None, experiment.id, f"{finding} The A/B found the last good version as slow.")
+        if names and (cause is not Cause.NOISE or len(names) == len(doubted)):
+            return settled(result, cause, experiment.id, _finding(cause, names[0], doubted[names[0]], found))
+    return unconfirmed(result, f"In the A/B {experiment.id}, A is the last good run and B this one. {found.reason}")
+
+
+def _changed_packages(run: Run, result: Result) -> list[Change]:
+    """Without an image, both sides of the A/B have today's."""
+    good = Run(run.blobs, result.comparison.changed_since or "").result()
+    return changed_packages(good, result) if good else []
+
+
+def _confirmed_earlier(run: Run, result: Result, doubted: dict[str, MetricVerdict]) -> str | None:
+    """The experiment that settled this same regression in the run before, which need not be paid for again."""
+    measured = [entry for entry in entries_before(run.blobs, result) if entry.key == result.comparison.key]
+    if not measured or (earlier := Run(run.blobs, measured[-1].run_id).result()) is None:
+        return None
+    then = {name: each.since for name, each in in_doubt(earlier).items()}
+    is_same = all(each.since and each.since == then.get(name) for name, each in doubted.items())
+    return earlier.comparison.experiment if is_same and earlier.comparison.cause == Cause.CHANGE else None
+
+
+def _open(experiment: Experiment, run: Run, result: Result, owner: Owner | None) -> None:
+    good = Run(run.blobs, result.comparison.changed_since) if result.comparison.changed_since else None
+    if good is None or (then := good.result()) is None:
+        raise BadInputError("The last good run is not in the store.")
+    old = _repeatable(without_credentials(good.spec), then, result)
+    # Its credentials were never stored, and may have been revoked.
+    current = {name: run.spec.env[name] for name in old.withheld.keys() & run.spec.env.keys()}
+    # An earlier release marked nothing as private.
+    private = sorted({name for each in (old, run.spec) if each.origin for name in each.origin.private})
+    origin = (run.spec.origin or Origin()).model_copy(update={"private": tuple(private)})
+    old = old.model_copy(update={"results": run.spec.results, "env": old.env | current, "origin": origin})
+    if old.hardware.price_per_host_hour is None:  # It may have been set since, together with a limit on cost.
+        price = {"price_per_host_hour": run.spec.hardware.price_per_host_hour}
+        old = old.model_copy(update={"hardware": old.hardware.model_copy(update=price)})
+    new, commit = run.spec, result.environment.commit
+    if new.image.is_checked_out(new) and commit:  # Its branch may have moved since.
+        new = at_revision(new, commit)
+    a, b = (
+        Variant(spec=spec.model_dump(mode="json", exclude_none=True), image=image if image and image.ref else None)
+        for spec, image in ((old, good.image()), (new, run.image()))
+    )
+    plan = ab_plan(a, b, [old, new], Budget.of_confirmation(new))
+    # A metric that is not in doubt could settle the A/B before the one that is.
+    criteria = {name: plan.criteria[name].model_copy(update={"is_required": True}) for name in in_doubt(result)}
+    changes: dict[str, object] = {"confirms": run.id, "nodes": result.environment.nodes or [], "criteria": criteria}
+    changes["commits"] = result.comparison.commits or []
+    experiment.create("plan.json", plan.model_copy(update=changes))
+    experiment.open(run.spec, owner)
+
+
+def _repeatable(spec: Spec, then: Result, now: Result) -> Spec:
+    """The last good run's spec, such that it runs what it ran then."""
+    last_good, before = f"The last good run, {then.run_id},", then.environment
+    if before.image:
+        return spec
+    if not spec.image.takes_revision(spec):
+        changed = [name for name in _INSTALLED if getattr(before, name) != getattr(now.environment, name)]
+        if changed or spec.workload.kind == "command":
+            what = f"another {changed[0]}" if changed else "whatever its machines held"
+            raise BadInputError(f"{last_good} had no image and ran on {what}, so it cannot be repeated.")
+        return spec
+    if before.commit is None or before.uncommitted_changes:
+        why = "had uncommitted changes" if before.commit else "was in no git repository"
+        raise BadInputError(f"{last_good} {why}, so it cannot be repeated.")
+    return at_revision(spec, before.commit)
+
+
+def _cause(standing: MetricVerdict, change: MetricChange) -> Cause | None:
+    """A side is slow if it is nearer to the doubted run than to the baseline."""
+    if change.verdict is Verdict.SLOWER:
+        return Cause.CHANGE
+    baseline = standing.baseline or standing.value
+    a_is_slow, b_is_slow = (
+        abs(math.log(value / standing.value)) < abs(math.log(value / baseline)) for value in (change.a, change.b)
+    )
+    if not b_is_slow:
+        return Cause.NOISE
+    return Cause.ENVIRONMENT if a_is_slow else None
+
+
+def _finding(cause: Cause, name: str, standing: MetricVerdict, found: ExperimentResult) -> str:
+    change, label = found.metrics[name], metric(name).label.lower()
+    a, b = (f"{value / (standing.baseline or value) - 1:+.1%}" for value in (change.a, change.b))
+    measured = f"In {found.pairs} pairs of trials,"
+    if cause is Cause.CHANGE:
+        size, interval = in_percent(change.change, change.interval, lower_is_better=change.lower_is_better)
+        return (
+            f"A change caused it. {measured} this version's {label} was {size} ({interval}) from the last good one's."
+        )
+    if cause is Cause.ENVIRONMENT:
+        return f"The machine caused it. {measured} the last good version's {label} was also {a} from the baseline."
+    return f"It was noise. {measured} this version's {label} was {b} from the baseline."

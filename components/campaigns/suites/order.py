@@ -1,0 +1,53 @@
+"""Which benchmarks may run at once, and how long a suite can then take."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from components.campaigns.experiments.planning import Budget
+from components.core.blobs.base import absolute
+from components.spec.model import Spec
+from components.spec.target import MachinePool
+
+
+class Needs(NamedTuple):
+    is_local: bool  # It shares its machine with the suite's own builds and supervision, so it runs alone.
+    pool: MachinePool | None
+    checkpoints: str | None
+
+    @classmethod
+    def of(cls, spec: Spec) -> "Needs":
+        checkpoints = getattr(spec.workload, "checkpoint_dir", None)
+        return cls(spec.target.is_local, spec.target.machine_pool(spec), checkpoints and absolute(checkpoints))
+
+    def conflicts_with(self, other: "Needs") -> bool:
+        shares_machines = self.pool and other.pool and self.pool.is_shared_with(other.pool)
+        shares_checkpoints = self.checkpoints and self.checkpoints == other.checkpoints
+        return bool(self.is_local or other.is_local or shares_machines or shares_checkpoints)
+
+
+def next_to_start(needs: Sequence[Needs], waiting: Iterable[int], running: Sequence[int], parallel: int) -> int | None:
+    """The first that waits and disturbs none that runs."""
+    free = (place for place in waiting if not any(needs[place].conflicts_with(needs[each]) for each in running))
+    return next(free, None) if len(running) < parallel else None
+
+
+def longest_s(specs: Sequence[Spec], parallel: int, *, with_confirmations: bool = False) -> float:
+    """A benchmark waits only while one that it conflicts with runs, or while every place is taken."""
+    by_needs: dict[Needs, list[float]] = {}
+    for spec in specs:
+        trials = Budget.of_confirmation(spec).trials_of_ab if with_confirmations and spec.gate.confirm else 0
+        by_needs.setdefault(Needs.of(spec), []).append((1 + trials) * _longest_run_s(spec))
+    totals = {needs: sum(times) for needs, times in by_needs.items()}
+    whole = sum(totals.values())
+
+    def until_done(needs: Needs) -> float:
+        in_turn = sum(total for other, total in totals.items() if needs.conflicts_with(other))
+        in_turn += 0 if needs.conflicts_with(needs) else max(by_needs[needs])
+        return in_turn + (whole - in_turn) / parallel
+
+    return max(map(until_done, totals))
+
+
+def _longest_run_s(spec: Spec) -> float:
+    """The wait for a ready cluster, the queue and the run itself."""
+    return spec.limits.start + spec.limits.queue + spec.limits.total

@@ -1,0 +1,1 @@
+"""Judging a run against its limits and its history."""

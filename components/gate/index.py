@@ -1,0 +1,161 @@
+"""Which runs a benchmark has had, in order.
+
+Each finished run leaves one empty object in `history/NAME/runs/`. Its name says enough to choose the few results that
+are worth reading, and since no object is ever shared or rewritten, writers need no lock.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime, timedelta
+from itertools import islice
+from typing import NamedTuple
+
+from pydantic import ValidationError
+
+from components.core.blobs.base import Blobs, StoreError, is_remote
+from components.core.errors import BadInputError
+from components.core.text import Warn, near_match
+from components.gate.key import comparison_key, in_baseline
+from components.store.ledger import checked_run_id
+from components.store.result import Cause, Result
+
+POINT_MARK = "@"  # A sweep's points are named BENCHMARK@KEY=VALUE.
+
+_DRILL = "drill"
+_NO_KEY = "none"
+_ENTRY = re.compile(r"\d{8}T\d{6}\.\d{6}Z~[A-Za-z0-9][\w.-]*~[a-z]+~\w+")
+_READERS = 16
+_CLOCK_SKEW = timedelta(hours=1)
+
+
+class Entry(NamedTuple):
+    """Entries sort by time."""
+
+    stamp: str
+    run_id: str
+    outcome: str  # Or `drill`.
+    key: str  # Or `none`, for a run that stays out of every baseline.
+
+    @classmethod
+    def of(cls, result: Result) -> "Entry":
+        return cls(
+            f"{parse_time(result.ended_at):%Y%m%dT%H%M%S.%fZ}",
+            checked_run_id(result.run_id),
+            _DRILL if result.drill else result.outcome.value,
+            comparison_key(result) if in_baseline(result) and result.comparison.cause != Cause.NOISE else _NO_KEY,
+        )
+
+    @property
+    def file_name(self) -> str:
+        return "~".join(self)
+
+    @property
+    def time(self) -> datetime:
+        return datetime.fromisoformat(self.stamp)
+
+    @property
+    def is_drill(self) -> bool:
+        return self.outcome == _DRILL
+
+    @property
+    def in_baseline(self) -> bool:
+        return self.key != _NO_KEY
+
+
+def parse_time(text: str) -> datetime:
+    time = datetime.fromisoformat(text)
+    return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+
+
+def history_folder(name: str, part: str) -> str:
+    """Where a benchmark keeps this part of its history. The name may come from a stored file that anyone edited."""
+    if not _is_name(name):
+        raise BadInputError(f"{name!r} is not a benchmark's name. The stored result that holds it is damaged.")
+    return f"history/{name}/{part}"
+
+
+def _is_name(name: str) -> bool:
+    return bool(re.fullmatch(r"[^./\0][^/\0]*", name))
+
+
+def record(blobs: Blobs, result: Result) -> None:
+    """Enters a stored result in its benchmark's history. Entering it again changes nothing."""
+    blobs.create(f"{history_folder(result.name, 'runs')}/{Entry.of(result).file_name}", b"")
+
+
+def entries(blobs: Blobs, name: str, warn: Warn = lambda _: None) -> list[Entry]:
+    """Oldest first. It lists one folder and reads nothing. One whose date does not exist is reported and skipped."""
+    folder, found, latest = history_folder(name, "runs"), [], _latest_time()
+    for entry in sorted(Entry(*each.split("~")) for each in blobs.children(folder) if _ENTRY.fullmatch(each)):
+        try:
+            problem = "is dated in the future, so no run is compared with it" if entry.time > latest else None
+            found.append(entry)
+        except ValueError as error:
+            problem = f"has a date that does not exist ({error}), and was skipped"
+        if problem:
+            warn(f"{blobs.uri(f'{folder}/{entry.file_name}')} {problem}. Correct the date in its name, or remove it.")
+    return found
+
+
+def up_to_now(past: Iterable[Entry]) -> list[Entry]:
+    """An entry from a wrong clock must not stay the latest run until its date has come."""
+    latest = _latest_time()
+    return [entry for entry in past if entry.time <= latest]
+
+
+def _latest_time() -> datetime:
+    return datetime.now(UTC) + _CLOCK_SKEW
+
+
+def entries_before(blobs: Blobs, result: Result, warn: Warn = lambda _: None) -> list[Entry]:
+    own, past = Entry.of(result), entries(blobs, result.name, warn)
+    return [each for each in past if each.stamp <= own.stamp and each.run_id != own.run_id]
+
+
+def benchmark_names(blobs: Blobs, wanted: str | None = None) -> list[str]:
+    """All names with a history, or `wanted` and the points of its sweeps."""
+    names = [name for name in blobs.children("history") if _is_name(name)]
+    if wanted is None:
+        return names
+    if found := [name for name in names if name == wanted or name.startswith(wanted + POINT_MARK)]:
+        return found
+    raise BadInputError(
+        f"No benchmark named {wanted} has a run in {blobs.uri()}.{near_match(wanted, names)} "
+        "`meshmark history` lists what is there, and --results names another store."
+    )
+
+
+def read_results(blobs: Blobs, run_ids: Iterable[str], warn: Warn) -> Iterator[Result]:
+    """The results in the order given. One that is damaged or gone is reported and skipped."""
+    if not is_remote(blobs.uri()):
+        yield from filter(None, (_read_result(blobs, run_id, warn) for run_id in run_ids))
+        return
+    from concurrent.futures import ThreadPoolExecutor
+
+    waiting = iter(run_ids)
+    with ThreadPoolExecutor(_READERS) as pool:
+        while batch := list(islice(waiting, 4 * _READERS)):
+            yield from filter(None, pool.map(lambda run_id: _read_result(blobs, run_id, warn), batch))
+
+
+def _read_result(blobs: Blobs, run_id: str, warn: Warn) -> Result | None:
+    name = f"runs/{run_id}/result.json"
+    try:
+        checked_run_id(run_id)
+        if (data := blobs.read(name)) is not None:
+            result = Result.model_validate_json(data)
+            parse_time(result.ended_at)
+            if result.run_id != run_id or not _is_name(result.name):
+                raise ValueError(f"it claims to be run {result.run_id!r} of {result.name!r}")
+            return result
+        problem = "is missing"
+    except ValidationError as error:
+        problem = f"is damaged ({error.errors()[0]['msg']})"
+    except (ValueError, OverflowError, BadInputError) as error:
+        problem = f"is damaged ({error})"
+    except StoreError as error:
+        if is_remote(blobs.uri()):
+            raise  # An outage must not pass for an empty history.
+        problem = f"cannot be read ({error.__cause__})"
+    warn(f"{blobs.uri(name)} {problem}, and was skipped.")
+    return None

@@ -1,1 +1,0 @@
-"""Past results, and the gate that judges a run against them."""

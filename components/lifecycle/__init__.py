@@ -1,1 +1,0 @@
-"""Checking a run before it starts, and finishing, cancelling or collecting it."""

@@ -1,0 +1,1 @@
+"""One run: check, launch, supervise and finish."""

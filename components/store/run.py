@@ -1,0 +1,131 @@
+"""A run's folder in the results store."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
+
+from pydantic import Field
+
+from components.core.blobs.base import Blobs, DamagedError
+from components.core.errors import BadInputError
+from components.core.text import near_match
+from components.store.ledger import RUN_ID, Ledger
+from components.store.result import FORMAT, Result, Stored
+
+# Why the alert was not sent. It cannot be in the result, which is stored first.
+ALERT_PROBLEM = "alert-problem.txt"
+# It names the suite that the run is part of, whose digest takes the place of the run's alert.
+MEMBERSHIP = "suite.json"
+PRUNED = "pruned.json"
+# The local engine's own output.
+PIPELINE_LOG = "pipeline.log"
+
+_SHORTEST_END = 4  # A shorter word would fit the random end of some id by chance.
+
+
+class Image(Stored):
+    ref: str | None = None  # name@sha256:..., or None where hosts need no image.
+    environment: dict[str, Any] = Field(default_factory=dict)  # For the result: the commit, for instance.
+    folder: str | None = None  # The scratch checkout in which local hosts run.
+    edits: str | None = None  # A digest of the uncommitted changes in the working directory, if they run there.
+
+
+class Role(Stored):
+    """What a run is a trial of."""
+
+    experiment: str
+    variant: str
+    nodes: list[str] = Field(default_factory=list)  # Those that its hosts ask for.
+    compilation_cache: str | None = None  # The folder that it shares with its variant's other trials.
+
+
+class Pruned(Stored):
+    """Written before anything is removed, so that a log with a part missing is never taken for a whole one."""
+
+    format: int = FORMAT
+    at: float
+    is_complete: bool = False
+
+
+class Readiness(Stored):
+    warnings: list[str]
+    environment: dict[str, str] = Field(default_factory=dict)  # For the result: what the checks found installed.
+
+
+class Run(Ledger):
+    noun, folder, open_folder = "run", "runs", "open"
+
+    @classmethod
+    def unused(cls, blobs: Blobs, run_id: str) -> "Run":
+        if (run := cls(blobs, run_id)).exists():
+            raise BadInputError(f"The run id {run.id} was used before. Leave --run-id out, or give a new one.")
+        return run
+
+    @classmethod
+    def find(cls, blobs: Blobs, text: str, by_name: Callable[[], "Run | None"] = lambda: None) -> "Run":
+        """The first that fits: a whole id, `latest`, the start of one id, what `by_name` finds, the end of one id."""
+        if whole := cls.named(blobs, text):
+            return whole
+        ids = [run_id for run_id in blobs.children("runs") if RUN_ID.fullmatch(run_id)]
+
+        def fitting(fits: Callable[[str], bool]) -> list["Run"]:
+            return [run for run_id in ids if text and fits(run_id) and (run := cls(blobs, run_id)).exists()]
+
+        starts = fitting(lambda run_id: text == "latest" or run_id.startswith(text))
+        if text == "latest" and starts:  # A trial is never what the user last ran, unless there is nothing else.
+            starts.sort(key=Run.opened_at, reverse=True)
+            return next((run for run in starts if not run.is_trial()), starts[0])
+        if len(starts) == 1:
+            return starts[0]
+        if named := by_name():
+            return named
+        matches = starts or fitting(lambda run_id: len(text) >= _SHORTEST_END and run_id.endswith(text))
+        if len(matches) == 1:
+            return matches[0]
+        if matches:
+            part = "start" if starts else "end"
+            raise BadInputError(f"{len(matches)} runs {part} with {text}, such as {matches[-1].id}. Give more.")
+        if not RUN_ID.fullmatch(text):
+            raise BadInputError(
+                f"No benchmark named {text!r} has a run in {blobs.uri()}, and that is not allowed as a run id. "
+                "`meshmark history` lists runs."
+            )
+        raise BadInputError(
+            f"There is no run {text} in {blobs.uri()}.{near_match(text, ids[-1000:])} Give an id, its "
+            f"start, its last {_SHORTEST_END} characters or more, or a benchmark's name. `meshmark history` lists "
+            "runs, and --results names another store."
+        )
+
+    def opened_at(self) -> float:
+        """For putting runs in order. With its `run.json` damaged, a run goes by its result, or else comes first."""
+        with suppress(DamagedError):
+            return self.opening.at
+        with suppress(DamagedError, ValueError):
+            if result := self.result():
+                return datetime.fromisoformat(result.started_at).timestamp()
+        return 0.0
+
+    def is_trial(self) -> bool:
+        return self.blobs.read(self.name("role.json")) is not None
+
+    def role(self) -> Role | None:
+        return self.read("role.json", Role)
+
+    def image(self) -> Image | None:
+        return self.read("image.json", Image)
+
+    def readiness(self) -> Readiness | None:
+        """None until the checks have passed."""
+        return self.read("readiness.json", Readiness)
+
+    def warnings(self) -> list[str]:
+        readiness = self.readiness()
+        return readiness.warnings if readiness else []
+
+    def found_by_checks(self) -> dict[str, str]:
+        readiness = self.readiness()
+        return readiness.environment if readiness else {}
+
+    def result(self) -> Result | None:
+        return self.read("result.json", Result)

@@ -1,1 +1,0 @@
-"""Keeping a gang alive, and ending it, on any target."""

@@ -1,0 +1,166 @@
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+
+from components.core.blobs.base import StoreError
+from components.core.blobs.folder import Folder
+from components.core.blobs.store import open_blobs
+from components.core.errors import BadInputError
+from components.run.finalize import finalize
+from components.run.prune import prune
+from components.run.sides import read_sides
+from pipelines.api.prune import prune_store
+from pipelines.api.runs import read_logs
+from tests.cli import meshmark, meshmark_json
+from tests.components.campaigns.suites.suites import open_suite
+from tests.standins.storage import cloud_storage
+from tests.stored_runs import open_run, store_attempt
+
+DAY = 86400
+PROGRAM = "{name: b, hardware: {hosts: 1}, workload: {kind: command, command: 'true', parser: json}}"
+BULK = ("output/profile/trace", "checkpoints/1/state", "pipeline.log")
+
+
+def old_run(run_id, days, *overrides, is_closed=True):
+    run, end = open_run(PROGRAM, *overrides, run_id=run_id), time.time() - days * DAY
+    lines = [(end - 9 + step, f'{{"step": {step}, "step_time_s": 1}}') for step in range(1, 8)]
+    store_attempt(run, 0, [lines], start=end - 10, end=end)
+    for part in BULK:
+        run.blobs.write(run.name(part), b"x" * 1000)
+    result = finalize(run, unstopped="" if is_closed else "Its target is away.")
+    ended_at = datetime.fromtimestamp(end, UTC).isoformat()
+    run.blobs.write(
+        run.name("result.json"), result.model_copy(update={"ended_at": ended_at}).model_dump_json().encode()
+    )
+    return run
+
+
+def files():
+    return {
+        str(path.relative_to(".meshmark")): path.read_bytes() for path in Path(".meshmark").rglob("*") if path.is_file()
+    }
+
+
+def pruned(blobs=None, days=90):
+    return [
+        each.run_id for each in prune(blobs or open_blobs(".meshmark"), time.time() - days * DAY, print, dry_run=False)
+    ]
+
+
+def test_only_old_logs_outputs_and_checkpoints_go():
+    old_run("old", 400)
+    old_run("recent", 89)
+    before, history = files(), meshmark_json("history")
+
+    preview = meshmark_json("prune", "--older-than", "90d", "--dry-run")
+    assert files() == before
+    done = meshmark_json("prune", "--older-than", "90 days")
+
+    gone = before.keys() - files().keys()
+    assert gone == {f"runs/old/{part}" for part in (*BULK, "attempts/0/logs/0/000000.log")}
+    assert done | {"dry_run": True} == preview
+    assert done["bytes"] == sum(len(before[name]) for name in gone)
+    assert (meshmark_json("history"), meshmark_json("prune", "--older-than=399d")["removed"]) == (history, [])
+    assert "were removed by `meshmark prune`" in meshmark("logs", "old").stderr
+
+
+def test_nothing_that_is_under_way_loses_anything():
+    old_run("unstopped", 400, is_closed=False)
+    old_run("resumed", 400)
+    old_run("resumed-too", 400)
+    old_run("night-1", 400)
+    open_run("llm-tiny", f"workload.checkpoint_dir={Path.cwd()}/.meshmark/runs/resumed/checkpoints", run_id="live")
+    open_suite("benchmarks: [hello]")
+    old_run("init", 400)
+    old_run("last-night", 1, "env.INIT=/store/runs/init")
+
+    assert pruned() == ["resumed-too"]
+
+
+def test_a_link_is_removed_and_not_followed_and_a_damaged_run_is_left(capsys):
+    Path("data").mkdir()
+    Path("data/set").write_text("dear")
+    linked, damaged = old_run("linked", 400), old_run("damaged", 400)
+    linked.blobs.remove(linked.name("output"))
+    Path(linked.uri("output")).symlink_to(Path("data").absolute())
+    Path(damaged.uri("result.json")).write_text("{")
+
+    assert (pruned(), Path("data/set").read_text(), Path(damaged.uri("output")).exists()) == (["linked"], "dear", True)
+    assert "run damaged was left as it is" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("removals", range(4))
+def test_it_can_be_interrupted_anywhere(removals):
+    class Failing(Folder):
+        left = removals
+
+        def remove(self, name):
+            self.left -= 1
+            if self.left < 0:
+                raise StoreError("Interrupted.")
+            super().remove(name)
+
+    run = old_run("old", 400)
+    with pytest.raises(StoreError):
+        pruned(Failing(Path(".meshmark")))
+
+    with pytest.raises(BadInputError, match="were removed"):
+        read_logs(run)
+    assert (pruned(), pruned()) == (["old"], [])
+    assert [name for name in files() if name.endswith((".log", "trace", "state"))] == []
+
+
+def test_a_pruned_run_still_stands_beside_a_regressed_one():
+    good, bad = old_run("good", 400), old_run("bad", 1)
+    pruned()
+
+    sides = read_sides(good, bad, ("Then", "Now"))
+
+    assert ("Step time", "1 s", "1 s", "+0.0%") in sides.metric_rows()
+    sides.figure()
+
+
+def test_in_a_bucket(monkeypatch):
+    with cloud_storage(monkeypatch, "results"):
+        run = old_run("old", 400, "results=gs://results/team")
+
+        (removal,) = prune_store(run.blobs, "90d", print)
+
+        assert 3000 < removal.bytes < 4000
+        assert {"result.json", "report.html"} == {"result.json", "report.html", "output", "checkpoints"} & {
+            *run.blobs.children(run.name())
+        }
+
+
+@pytest.mark.parametrize("age", ["90", "0d", "-1d", "soon", "", "3mo", "3M", "6 m", "inf"])
+def test_an_age_without_a_clear_meaning_is_refused(age):
+    with pytest.raises(BadInputError, match="such as 90d"):
+        prune_store(open_blobs(".meshmark"), age, print)
+
+
+def test_a_hosts_line_is_stored_once():
+    meshmark_json(
+        "run", "hello", "hardware.hosts=1", "workload.kind=command", "workload.command=echo $((6 * 7))nd line"
+    )
+
+    assert [Path(name).parent.parent.name for name, data in files().items() if b"42nd line" in data] == ["logs"]
+
+
+@pytest.mark.parametrize("spelling", [".meshmark/runs/first/checkpoints", "./link/./checkpoints/"])
+def test_a_checkpoint_dir_stays_however_old_the_run_that_names_it(spelling):
+    first = old_run("first", 400)
+    Path("link").symlink_to(first.uri())
+    store_attempt(
+        second := open_run("llm-tiny", f"workload.checkpoint_dir={spelling}", run_id="second"),
+        0,
+        [[], []],
+        start=1,
+        end=2,
+    )
+    second.blobs.write(second.name("pruned.json"), b'{"at": 1, "is_complete": true}')
+    second.mark_closed()
+
+    assert pruned() == ["first"]
+    assert [part for part in BULK if first.blobs.read(first.name(part))] == ["checkpoints/1/state"]
