@@ -19,9 +19,8 @@ import psutil
 from benchmarks._live import MESHMARK, LiveCommand
 from benchmarks._repository import commit_all, git
 from components.core.blobs.store import open_blobs
-from components.store.experiment import Experiment
+from components.store.campaign import Experiment, Suite
 from components.store.run import Run
-from components.store.suite import Suite
 
 _HOST_SIGNALS = {"kill": signal.SIGKILL, "preempt": signal.SIGTERM, "freeze": signal.SIGSTOP}
 _SURVIVABLE = (*_HOST_SIGNALS, "kill", "preempt", "manager", "kill a step")

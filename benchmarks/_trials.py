@@ -10,7 +10,7 @@ from components.campaigns.experiments.bisect import Bisection
 from components.campaigns.experiments.commit_graph import CommitGraph
 from components.campaigns.experiments.measurements import Measure, Measurement
 from components.campaigns.experiments.planning import MAX_PAIRS
-from components.store.experiment import Criterion
+from components.store.campaign import Criterion
 from components.store.result import Commit
 
 STEP_TIME = {"step_time_s": Criterion(lower_is_better=True, tolerance=0.01)}

@@ -12,14 +12,16 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, chdir, redirect_stdout
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 import psutil
 
 from components.run import supervisor
 from components.steps import launch
-from components.steps.build_image import build_image
+from components.steps.claims import Request
 from components.steps.clean_up import clean_up
+from components.steps.launch import build_image
 from components.steps.parameters import decode, encode
 from components.steps.plan import plan
 from components.steps.train_host import train_host
@@ -47,8 +49,8 @@ def _await(condition: Callable[[], object]) -> None:
 def follow(steps: int, victim: int) -> tuple[float, int, float]:
     """Seconds from a host's death to the attempt's end, logs that are not whole, and the largest step's MiB."""
     words = (f"hardware.hosts={HOSTS}", "limits.restarts=0", "workload.kind=command", f"workload.command={_PROGRAM}")
-    parameters = ("hello", encode(shlex.join(words)), "", "", "followers")
-    attempt = Attempt(run := Run.at(decode(parameter := plan(*parameters))), 0)
+    request = Request("hello", encode(shlex.join(words)), engine_run_id="followers")
+    attempt = Attempt(run := Run.at(decode(parameter := plan(request, "check-ready"))), 0)
     build_image(parameter)
     run.create("readiness.json", Readiness(warnings=[]))  # The checks would refuse so many hosts on one machine.
     try:
@@ -69,7 +71,7 @@ def follow(steps: int, victim: int) -> tuple[float, int, float]:
         for follower in followers:
             follower.join()
     finally:
-        clean_up(*parameters, "report.html")
+        clean_up(SimpleNamespace(path="report.html"), **request._asdict())
     if (end := attempt.end()) is None or end.blamed != [victim]:
         raise SystemExit(f"Host {victim} was killed, but the attempt's end is {end}.")
     whole = [str(number) for number in range(1, LINES + 1)]

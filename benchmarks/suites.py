@@ -15,14 +15,14 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from benchmarks._live import MESHMARK
+from components.campaigns.closing import publish
 from components.campaigns.suites.load import load_suite
-from components.campaigns.suites.publishing import publish
 from components.core.blobs.folder import Folder
 from components.core.outcome import Outcome
 from components.gate.index import Entry
 from components.gate.verdict import judge
+from components.store.campaign import Suite
 from components.store.result import Result
-from components.store.suite import Suite
 
 _ROUNDS, _MOST_TIMES = 9, 3
 _BENCHMARKS, _NIGHTS, _JUDGED = 100, 365, 4
@@ -41,7 +41,7 @@ def _seconds(*words: str) -> float:
 def _plan() -> bool:
     items = [{"spec": _PRESETS[number % 2], "name": f"model{number}", "matrix": _MATRIX} for number in range(5)]
     Path("large.json").write_text(json.dumps({"benchmarks": items}))
-    count = len(load_suite("large.json").plan.benchmarks)
+    count = len(load_suite("large.json").plan.variants)
     _, *rounds = [(_seconds("suite", "plan", "large.json"), _seconds("plan", _PRESETS[0])) for _ in range(_ROUNDS + 1)]
     low, ratio, high = statistics.quantiles([many / one for many, one in rounds])
     many_s, one_s = map(statistics.median, zip(*rounds, strict=True))
@@ -59,8 +59,11 @@ def _fill_store(store: Path) -> None:
     sample, rng, now = Result.model_validate_json(done.stdout), random.Random(0), datetime.now(UTC)
     item = {"spec": json.dumps(spec), "matrix": {"env.SIZE": [*range(_BENCHMARKS)]}, "owner": "training"}
     Path("nightly.json").write_text(json.dumps({"benchmarks": [item]}))
-    suite = Suite.start(Folder(store), "last-night", load_suite("nightly.json", [f"results={store}"]).plan)
-    for number, run in enumerate(suite.runs):
+    suite, plan = Suite(Folder(store), "last-night"), load_suite("nightly.json", [f"results={store}"]).plan
+    suite.begin(plan, plan.shared_spec)
+    for number, run in enumerate(map(suite.add_trial, plan.variants)):
+        run.open(suite.spec_of(run.variant))
+        run.mark_closed()
         (store / "history" / run.spec.name / "runs").mkdir(parents=True)
         for nights_ago in reversed(range(_NIGHTS)):
             is_slow, is_broken = number % 20 == 7 and nights_ago <= number % 3, number % 20 == 13 and nights_ago < 2
@@ -75,7 +78,7 @@ def _fill_store(store: Path) -> None:
                 | ({"outcome": Outcome.FAILED, "reason": "Host 1 exited with code 1."} if is_broken else {})
             )
             result = judge(result, run.spec, suite.blobs) if nights_ago < _JUDGED else result
-            (store / "runs" / result.run_id).mkdir(parents=True)
+            (store / "runs" / result.run_id).mkdir(parents=True, exist_ok=True)
             (store / "runs" / result.run_id / "result.json").write_text(result.model_dump_json())
             (store / "history" / result.name / "runs" / Entry.of(result).file_name).touch()
     print(f"The last night: {publish(suite).reason}")

@@ -26,6 +26,13 @@ def _own_working_directory(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(autouse=True)
+def _messages_as_in_a_step():
+    from components.core.output import show_messages
+
+    show_messages("stdout")
+
+
 @pytest.fixture
 def webhook(monkeypatch):
     from tests.standins.slack import slack_webhook

@@ -242,10 +242,12 @@ def test_the_table_of_layers_is_the_one_that_is_enforced():
     contracts = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"]
     (enforced,) = (contract["layers"] for contract in contracts if contract["type"] == "layers")
 
-    table = PAGES["architecture.md"].read_text().partition("## Layers")[2].partition("\n## ")[0]
+    table = PAGES["architecture.md"].read_text().partition("\n## ")[0]
     rows = re.findall(r"^\| `(.+?)` \|", table, re.MULTILINE)
 
-    assert [row.removesuffix(".py").replace("/", ".").replace("`, `", " | ") for row in rows] == enforced
+    assert [row.replace(".py", "").replace("/", ".").replace("`, `", " | ") for row in rows] == [
+        layer.replace(" : ", " | ") for layer in enforced
+    ]
 
 
 def test_the_hand_written_pages_stay_short():

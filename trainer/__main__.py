@@ -8,7 +8,7 @@ import traceback
 from typing import NoReturn
 
 from trainer.config import VARIABLE, Config, TrainerError
-from trainer.observer.host import Host, stacks_interval
+from trainer.observer.host import Channel, stacks_interval
 from trainer.observer.process import Observer
 from trainer.records import EXIT_PREEMPTED, Failed, Phase
 from trainer.reporter import Reporter
@@ -19,7 +19,7 @@ def _work(config: Config, reporter: Reporter, watchdog: Watchdog) -> int:
     gc.disable()  # Importing and tracing make a million objects and little garbage. The training loop turns it on.
     from trainer import gang
 
-    host = Host(stacks_every_s=stacks_interval(config.stall_s, config.first_step_s, config.start_s))
+    host = Channel(stacks_every_s=stacks_interval(config.stall_s, config.first_step_s, config.start_s))
     observer = Observer(host, sys.modules["jax"])
     observer.attach()
     gang.join(config, reporter, observer)

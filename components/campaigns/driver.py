@@ -1,123 +1,158 @@
-"""Running an experiment's trials one after another. Any process may take over, from the store alone."""
+"""Running a campaign's trials as its policy asks for them. Any process may take over, from the store alone."""
 
-from components.campaigns.experiments import wording
-from components.campaigns.experiments.compilation import shared_cache
-from components.campaigns.experiments.conclusion import Conclusion, Finished, conclude, spending
-from components.campaigns.experiments.planning import variant_spec
-from components.campaigns.experiments.publishing import publish
-from components.core.blobs.base import StoreError
-from components.core.errors import MeshmarkError, UnavailableError
+import logging
+import queue
+import threading
+import time
+import traceback
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from components.campaigns.closing import close, note_idle, publish
+from components.campaigns.experiments import confirm
+from components.campaigns.images import Images
+from components.campaigns.policy import Trials, Unreadable, gather, policy_for, stored_result
+from components.core.blobs.base import DamagedError, StoreError
+from components.core.errors import MeshmarkError
 from components.core.outcome import Outcome
-from components.images.host_image import obtain_image
-from components.run.in_process import run_in_process
-from components.run.teardown import abandon_gangs, close_run, note_idle_hosts, stop_trials
-from components.spec.gate import Gate
-from components.spec.model import Spec
-from components.store.experiment import Experiment, Trial
-from components.store.experiment_result import ExperimentResult
-from components.store.owner import Owner
+from components.core.retry import restarting_on_error
+from components.gate.confirmation import is_to_be_confirmed, unconfirmed
+from components.run.finalize import finalize, judge_run
+from components.run.gangs import remove_expired_gangs
+from components.run.readiness import await_readiness
+from components.run.supervisor import Supervisor
+from components.spec.credentials import redactor_for
+from components.store.attempts import started_attempts
+from components.store.campaign import Campaign, Trial
+from components.store.ledger import Halt
 from components.store.progress import ProgressWriter
 from components.store.result import Result
-from components.store.run import Image, Role, Run
+from components.store.run import Run
+from components.targets.registry import open_target
+
+_POLL_S = 1.0
+_FOR_THREADS_S = 10.0  # After a halt, to remove what they were building.
+_log = logging.getLogger(__name__)
 
 
-def drive(experiment: Experiment, owner: Owner | None) -> ExperimentResult:
-    """`owner` is this process, if the trials cannot outlive it."""
-    if result := experiment.result():
+def drive(campaign: Campaign) -> Any:
+    """Returns its result."""
+    return publish(campaign) if campaign.result() else _Driver(campaign).run()
+
+
+def finish_run(run: Run) -> Result:
+    """Stores the result of a run whose gang is gone, once an A/B has settled any doubt that `gate.confirm` has."""
+    if run.result():
+        return finalize(run)
+    result, table = judge_run(run)
+    if is_to_be_confirmed(result, run.spec):
+        try:
+            earlier = confirm.settled_earlier(run, result)
+            result = earlier or confirm.settled_by(drive(confirm.opened(run, result)), run, result)
+        except MeshmarkError as error:
+            result = unconfirmed(result, str(error))
+    return finalize(run, judged=(result, table))
+
+
+class _Driver:
+    def __init__(self, campaign: Campaign) -> None:
+        self._campaign, self._policy, self._images = campaign, policy_for(campaign.plan), Images(campaign)
+        self._results: dict[Trial, Result | None] = {}
+        self._ended = queue.SimpleQueue[tuple[Trial, Result | BaseException]]()
+        self._threads: list[threading.Thread] = []
+
+    def run(self) -> Any:
+        campaign, policy, confirms = self._campaign, self._policy, self._campaign.plan.confirms
+        progress = ProgressWriter(Run(campaign.blobs, confirms) if confirms else campaign)
+        for trial in campaign.trials():
+            self._images.remember(trial)
+            self._results[trial] = stored_result(trial) if trial.is_closed() else None
+        unstarted = [trial for trial, result in self._results.items() if result is None]
+        trials = gather(campaign, self._results)
+        while not (halt := self._halt()):
+            unstarted += map(campaign.add_trial, policy.next(trials))
+            trials = self._start(unstarted, trials) if unstarted else trials
+            if not trials.running:
+                return publish(campaign)
+            progress.say(*policy.progress(trials))
+            with suppress(queue.Empty):
+                if halt := self._take(*self._ended.get(timeout=_POLL_S)):
+                    break
+                trials = gather(campaign, self._results)
+        result, until = close(campaign, halt.outcome, halt.reason), time.monotonic() + _FOR_THREADS_S
+        for thread in self._threads:
+            thread.join(max(0.0, until - time.monotonic()))
         return result
-    plan, finished = experiment.plan, list[Finished]()
-    watched = Run(experiment.blobs, plan.confirms) if plan.confirms else experiment
-    is_resumed = True
-    while not (halt := experiment.halted()):
-        if (trial := experiment.trial(len(finished) + 1)) is None:
-            conclusion = conclude(
-                experiment.id, experiment.spec.name, plan, finished, is_resumed=is_resumed, blobs=experiment.blobs
-            )
-            if conclusion.next_variant is None:
-                return publish(experiment, conclusion)
-            trial, is_resumed = experiment.add_trial(len(finished) + 1, conclusion.next_variant), False
-        if not (trial.is_closed() and (ended := trial.result())):
-            about = f"Trial {trial.number} of at most {plan.max_trials}: {wording.label(trial.variant)}"
-            ProgressWriter(watched).say("trial", about)
-            ended = _run_trial(trial, finished, owner)
-            if not trial.is_closed():
-                return close_experiment(experiment, Outcome.UNAVAILABLE, f"The hosts of {trial.id} may still run.")
-        finished.append(Finished(trial.variant, ended))
-    return close_experiment(experiment, halt.outcome, halt.reason)
+
+    def _halt(self) -> Halt | None:
+        with suppress(StoreError):  # Each trial outlasts an outage as a run of its own does.
+            return self._campaign.halted()
+        return None
+
+    def _start(self, unstarted: list[Trial], trials: Trials) -> Trials:
+        while unstarted:
+            self._results[trial := unstarted.pop(0)] = None
+            self._threads.append(threading.Thread(target=self._work, args=(trial, trials), daemon=True))
+            self._threads[-1].start()
+        return trials._replace(running=[trial.variant for trial, result in self._results.items() if not result])
+
+    def _work(self, trial: Trial, trials: Trials) -> None:
+        try:
+            self._ended.put((trial, restarting_on_error(partial(self._run, trial, trials))))
+        except BaseException as error:
+            self._ended.put((trial, error))
+
+    def _take(self, trial: Trial, ending: Result | BaseException) -> Halt | None:
+        """Returns why the campaign cannot go on, if it cannot."""
+        goes_on = self._policy.runs_are_independent
+        if isinstance(ending, BaseException):
+            if not (isinstance(ending, DamagedError) or (goes_on and isinstance(ending, Exception))):
+                raise ending
+            ending = _after_error(trial, ending)
+        self._results[trial] = ending
+        _log.info("%s: %s, in run %s", trial.variant, ending.outcome, trial.id)
+        if goes_on or trial.is_closed():
+            return None
+        return Halt(outcome=Outcome.UNAVAILABLE, reason=f"The hosts of {trial.id} may still run.")
+
+    def _run(self, trial: Trial, trials: Trials) -> Result:
+        """The benchmark pipeline's steps, one after another. It adopts whatever an earlier process started."""
+        if not trial.exists():
+            spec, parts = self._policy.prepare(trial, trials)
+            for name, part in parts.items():
+                trial.create(name, part)
+            trial.open(spec, self._campaign.opening.owner)
+        elif trial.opening.owner and trial.opening.owner.is_gone():
+            note_idle(trial)
+            return _closed(trial, Outcome.CANCELLED, "The process that ran it was killed.")
+        self._campaign.seen_open = [*self._campaign.seen_open[-self._campaign.plan.parallel :], trial]
+        try:
+            trial.raise_if_halted()
+            trial.get_or_create("image.json", trial.image() or self._images.obtain(trial))
+            if not any(started_attempts(trial)):  # Its own hosts may be what fills the cluster.
+                await_readiness(trial)
+            remove_expired_gangs(target := open_target(trial.spec))
+            supervisor = Supervisor(trial, range(trial.spec.machines.total_hosts), target=target)
+            supervisor.launch()
+            supervisor.follow()
+        except StoreError:
+            raise
+        except MeshmarkError as error:
+            return _closed(trial, error.outcome, redactor_for(trial.spec).text(str(error)))
+        return finish_run(trial)
 
 
-def close_experiment(experiment: Experiment, outcome: Outcome, reason: str) -> ExperimentResult:
-    """Stops its trial, and stores what is known so far. An earlier result or reason stands."""
-    try:
-        if experiment.is_closed() and (result := experiment.result()):
-            return result
-        experiment.halt(outcome, reason)
-        stop_trials(experiment, outcome, reason)
-    except StoreError:
-        abandon_gangs(experiment)
-        raise
-    return publish(experiment, state_of(experiment))
+def _closed(trial: Trial, outcome: Outcome, reason: str) -> Result:
+    result: Result = close(trial, outcome, reason)
+    return result
 
 
-def state_of(experiment: Experiment) -> Conclusion:
-    finished = [Finished(trial.variant, ended) for trial in experiment.trials() if (ended := trial.result())]
-    conclusion = conclude(experiment.id, experiment.spec.name, experiment.plan, finished, blobs=experiment.blobs)
-    if conclusion.next_variant is None:
-        return conclusion
-    halt, result = experiment.halted(), conclusion.result
-    change = {
-        "interrupted": halt and halt.outcome,
-        "reason": f"{halt.reason if halt else 'It is under way.'} {result.reason}",
-    }
-    return conclusion._replace(result=result.model_copy(update=change))
-
-
-def _run_trial(trial: Trial, finished: list[Finished], owner: Owner | None) -> Result:
-    plan = trial.experiment.plan
-    if trial.exists() and trial.opening.owner and trial.opening.owner.is_gone():
-        note_idle_hosts(trial)
-        return close_run(trial, Outcome.CANCELLED, "The experiment's driver was killed.")
-    used = next((result.environment.nodes for _, result in finished if result.outcome.is_sound), None)
-    spec = _trial_spec(trial, finished)
-    nodes, cache = plan.nodes or used or [], shared_cache(trial, spec)
-    trial.create(
-        "role.json", Role(experiment=trial.experiment.id, variant=trial.variant, nodes=nodes, compilation_cache=cache)
-    )
-    trial.open(spec, owner)
-    trial.experiment.seen_trial = trial
-    return run_in_process(trial, lambda: _image(trial, finished))
-
-
-def _trial_spec(trial: Trial, finished: list[Finished]) -> Spec:
-    plan = trial.experiment.plan
-    spec = variant_spec(trial.experiment.spec, plan.variants[trial.variant])
-    limits = spec.limits
-    if plan.max_cost is not None and (price := spec.hardware.price_per_host_hour):
-        hours = (plan.max_cost - (spending(finished).cost or 0)) / price / spec.machines.total_hosts
-        limits = limits.model_copy(update={"total": min(limits.total, max(1.0, float(int(3600 * hours))))})
-    return spec.model_copy(update={"record": False, "gate": Gate(history=()), "limits": limits})
-
-
-def _image(trial: Trial, finished: list[Finished]) -> Image:
-    """A variant is built, or its tag looked up, only once. One in the working directory must stay as it was."""
-    plan = trial.experiment.plan
-    if problem := plan.variants[trial.variant].problem:
-        raise MeshmarkError(problem)
-    earlier = [plan.confirms] if plan.confirms and trial.variant == plan.new else []
-    earlier += [result.run_id for variant, result in finished if variant == trial.variant]
-    images = (Run(trial.blobs, run_id).image() for run_id in earlier)
-    first = plan.variants[trial.variant].image or next(filter(None, images), None)
-    if first and first.ref:
-        return first
-    image = obtain_image(trial)
-    if first and (commit := first.environment.get("commit")) and commit != image.environment.get("commit"):
-        raise UnavailableError(
-            f"{wording.label(trial.variant)} began at commit {commit[:12]}, which the working directory has left. "
-            f"Check that out, and run `meshmark resume {trial.experiment.id}`."
-        )
-    if first and first.edits != image.edits:
-        raise UnavailableError(
-            f"Files have been edited since {wording.label(trial.variant)} first ran. "
-            "Undo that and resume, or start anew."
-        )
-    return image
+def _after_error(trial: Trial, error: BaseException) -> Result:
+    is_foreseen = isinstance(error, MeshmarkError)
+    said = str(error) if is_foreseen else f"meshmark broke: {traceback.format_exception_only(error)[-1].strip()}"
+    _log.info(reason := redactor_for(trial.campaign.spec_of(trial.variant)).text(said))
+    with suppress(MeshmarkError):  # The campaign's end tries again.
+        if trial.exists():
+            return _closed(trial, Outcome.UNAVAILABLE if is_foreseen else Outcome.FAILED, reason)
+    return Unreadable.of(trial, reason)

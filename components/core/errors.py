@@ -2,6 +2,8 @@
 
 from components.core.outcome import Outcome
 
+TRANSIENT_STATUSES = frozenset({408, 429, 500, 502, 503, 504})
+
 
 class MeshmarkError(Exception):
     """Shown without a traceback. Raised inside a step, it ends the run with `outcome`."""
@@ -31,6 +33,18 @@ class CancelledError(MeshmarkError):
     """The run was stopped while this step was at work."""
 
     outcome = Outcome.CANCELLED
+
+
+class ServiceError(UnavailableError):
+    """A service refused a request, or with status 0 gave no answer."""
+
+    def __init__(
+        self, message: str, status: int = 0, *, words: str = "", transient: bool | None = None, retry_after: str = ""
+    ) -> None:
+        super().__init__(message)
+        self.status, self.words = status, words  # The words are the service's own.
+        self.transient = status in (0, *TRANSIENT_STATUSES) if transient is None else transient
+        self.retry_after_s = int(retry_after[:9]) if retry_after.isdecimal() else 0
 
 
 class NotFoundError(UnavailableError):

@@ -1,6 +1,7 @@
 """Reading text as people save it, and writing it for people."""
 
 import difflib
+import io
 import json
 import re
 from collections.abc import Callable, Iterable
@@ -13,21 +14,13 @@ _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
-def decode_text(data: bytes, source: str, warn: Warn | None = None) -> str:
-    """Text with LF line ends, from UTF-8, UTF-16 or UTF-32, with or without a byte-order mark.
-
-    A caller that gives `warn` also gets Windows-1252, which Excel's plain CSV is in.
-    """
+def decode_text(data: bytes, source: str) -> str:
+    """From UTF-8, UTF-16 or UTF-32, with or without a byte-order mark. Lines end in LF."""
     try:
-        text = data.decode(json.detect_encoding(data))  # It goes by the mark, or by the zeros around a first letter.
+        return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
     except UnicodeDecodeError as error:
-        is_damaged_unicode = b"\0" in data or not data.decode(errors="ignore").isascii()
-        if is_damaged_unicode or warn is None:
-            line = data.count(b"\n", 0, error.start) + 1
-            raise BadInputError(f"{source}, line {line}: this is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
-        warn(f"{source} is not UTF-8, and was read as Windows-1252. If names look wrong, save it as UTF-8.")
-        text = data.decode("cp1252", errors="backslashreplace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+        line = data.count(b"\n", 0, error.start) + 1
+        raise BadInputError(f"{source}, line {line}: this is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
 
 
 def near_match(word: str, choices: Iterable[str]) -> str:

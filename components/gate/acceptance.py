@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from components.core.blobs.base import Blobs
 from components.core.errors import BadInputError
 from components.gate.gate_state import discard_gate_state
-from components.gate.index import Entry, history_folder, record
+from components.gate.index import Entry, history_folders, record
 from components.gate.key import in_baseline
 from components.store.ledger import checked_run_id
 from components.store.result import Result, Stored
@@ -18,7 +18,11 @@ class Acceptance(Stored):
 
 
 def accepted_runs(blobs: Blobs, name: str) -> set[str]:
-    return {each.removesuffix(".json") for each in blobs.children(history_folder(name, "accepted"))}
+    return {
+        each.removesuffix(".json")
+        for folder in history_folders(blobs, name, "accepted")
+        for each in blobs.children(folder)
+    }
 
 
 def accept(blobs: Blobs, result: Result, note: str = "") -> bool:
@@ -31,7 +35,9 @@ def accept(blobs: Blobs, result: Result, note: str = "") -> bool:
         )
     record(blobs, result)
     acceptance = Acceptance(at=datetime.now(UTC).isoformat(timespec="seconds"), note=note)
-    created = blobs.create(_name(result), acceptance.model_dump_json().encode())
+    created = result.run_id not in accepted_runs(blobs, result.name) and blobs.create(
+        _names(blobs, result)[0], acceptance.model_dump_json().encode()
+    )
     if created:
         discard_gate_state(blobs, result.name, Entry.of(result))
     return created
@@ -39,12 +45,16 @@ def accept(blobs: Blobs, result: Result, note: str = "") -> bool:
 
 def withdraw(blobs: Blobs, result: Result) -> bool:
     """Undoes `accept`. False if the run was not accepted."""
-    if blobs.read(_name(result)) is None:
+    names = _names(blobs, result)
+    if result.run_id not in accepted_runs(blobs, result.name):
         return False
-    blobs.remove(_name(result))
+    for name in names:
+        blobs.remove(name)
     discard_gate_state(blobs, result.name, Entry.of(result))
     return True
 
 
-def _name(result: Result) -> str:
-    return f"{history_folder(result.name, 'accepted')}/{checked_run_id(result.run_id)}.json"
+def _names(blobs: Blobs, result: Result) -> list[str]:
+    return [
+        f"{folder}/{checked_run_id(result.run_id)}.json" for folder in history_folders(blobs, result.name, "accepted")
+    ]

@@ -14,12 +14,12 @@ from components.core.outcome import Outcome
 from components.core.text import without_colours
 from components.gate.csv_input import Cell, CsvTable, column_key, read_csv
 from components.gate.csv_numbers import DecimalMark, read_numbers
-from components.gate.finding import Finding
+from components.gate.finding import Judgement
 from components.gate.judges import new_trackers, under_the_clock
+from components.gate.limits import UnchangedTracker
 from components.gate.replay import is_comparable
 from components.gate.timestamps import DateOrder, Timestamp, read_timestamps
 from components.gate.tracker import Tracker
-from components.gate.unchanged import UnchangedTracker
 from components.gate.wording import describe_finding, describe_machine_change
 from components.spec.gate import Gate
 from components.spec.metrics import ELAPSED, STEP_TIME, metric
@@ -31,7 +31,7 @@ _NO_BREAK_SPACE = re.compile("[\u00a0\u2007\u202f]")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Layout:
+class Columns:
     """Where the file keeps what the gate needs, and how it spells it."""
 
     name: str = "name"  # Empty if the file holds one benchmark.
@@ -53,7 +53,7 @@ class JudgedRow:
     time: str
     order: int  # Among all rows, as they were judged.
     value: float | None
-    finding: Finding | None  # None for a row that was left out.
+    finding: Judgement | None  # None for a row that was left out.
     reason: str
 
     @property
@@ -71,7 +71,7 @@ class _History:
 
     def add(
         self, run: str, values: Mapping[str, float], processor: str, *, accepted: bool
-    ) -> tuple[str, Finding, str | None]:
+    ) -> tuple[str, Judgement, str | None]:
         """The metric that says most and its finding, and what to say if the machine is not the last good run's."""
         findings = {
             name: (self.trackers[name].accept if accepted else self.trackers[name].observe)(run, value)
@@ -91,7 +91,7 @@ class _History:
         return name, finding, machine_change
 
 
-def judge_rows(text: str, source: str, layout: Layout, gate: Gate, unchanged: float | None = None) -> list[JudgedRow]:
+def judge_rows(text: str, source: str, layout: Columns, gate: Gate, unchanged: float | None = None) -> list[JudgedRow]:
     """One item for each row, in the file's order. Each is judged against the earlier rows of its name.
 
     With `unchanged`, the metric is held within that fraction of its baseline, as by `gate.unchanged`.

@@ -2,9 +2,10 @@
 
 from components.core.outcome import Outcome
 from components.gate.verdict import describe_regression, problems_of
-from components.gate.wording import suspect_note
+from components.gate.wording import suspect_notes
 from components.spec.metrics import format_metric, metric
-from components.store.result import Cause, MetricVerdict, Result, Status
+from components.spec.model import Spec
+from components.store.result import ConfirmedCause, MetricVerdict, Result, Status
 
 _OF_THE_MACHINE = ("processor", "device_kind", "driver", "runtime", "nodes")
 
@@ -18,23 +19,25 @@ def in_doubt(result: Result) -> dict[str, MetricVerdict]:
     }
 
 
+def is_to_be_confirmed(result: Result, spec: Spec) -> bool:
+    return spec.gate.confirm and bool(in_doubt(result)) and not result.drill
+
+
 def unconfirmed(result: Result, why: str) -> Result:
-    return result.model_copy(update={"notes": [f"The verdict is unconfirmed. {why}", *result.notes]})
+    notes = [f"The verdict is unconfirmed. {why}", *suspect_notes(result.comparison.metrics), *result.notes]
+    return result.model_copy(update={"notes": notes})
 
 
-def settled(result: Result, cause: Cause | None, experiment_id: str, finding: str) -> Result:
+def settled(result: Result, cause: ConfirmedCause | None, experiment_id: str, finding: str) -> Result:
     """With no `cause`, the slowness is real and its cause is open."""
     doubted = in_doubt(result)
     metrics = result.comparison.metrics | {name: _settled(name, each, cause, result) for name, each in doubted.items()}
     comparison = result.comparison.model_copy(update={"metrics": metrics, "cause": cause, "experiment": experiment_id})
-    if cause is Cause.ENVIRONMENT:
+    if cause is ConfirmedCause.ENVIRONMENT:
         changes = [each for each in comparison.changes if each.what in _OF_THE_MACHINE]
         comparison = comparison.model_copy(update={"changes": changes, "commits": []})
-    outdated = [suspect_note(name, each.change) for name, each in doubted.items()]
-    result = result.model_copy(
-        update={"comparison": comparison, "notes": [note for note in result.notes if note not in outdated]}
-    )
-    if cause is Cause.NOISE and not problems_of(comparison):
+    result = result.model_copy(update={"comparison": comparison})
+    if cause is ConfirmedCause.NOISE and not problems_of(comparison):
         reason = " ".join([*(metrics[name].sentence for name in doubted), finding])
         return result.model_copy(update={"outcome": Outcome.PASSED, "reason": reason})
     return result.model_copy(
@@ -42,12 +45,12 @@ def settled(result: Result, cause: Cause | None, experiment_id: str, finding: st
     )
 
 
-def _settled(name: str, standing: MetricVerdict, cause: Cause | None, result: Result) -> MetricVerdict:
-    if standing.status == Status.REGRESSED and cause is not Cause.NOISE:
+def _settled(name: str, standing: MetricVerdict, cause: ConfirmedCause | None, result: Result) -> MetricVerdict:
+    if standing.status == Status.REGRESSED and cause is not ConfirmedCause.NOISE:
         return standing
     value, baseline = (format_metric(name, each or 0) for each in (standing.value, standing.baseline))
     sentence = f"{metric(name).label} is {value}, {standing.change or 0:+.1%} from the baseline of {baseline}."
-    if cause is Cause.NOISE:
+    if cause is ConfirmedCause.NOISE:
         return standing.model_copy(update={"status": Status.STEADY, "sentence": sentence, "since": None})
     regressed = {"status": Status.REGRESSED, "since": result.run_id, "last_good": result.comparison.changed_since}
     return standing.model_copy(update={"sentence": sentence, **regressed})

@@ -8,9 +8,12 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
-from components.core.errors import BadInputError
-from components.core.text import near_match
+import charset_normalizer
 
+from components.core.errors import BadInputError
+from components.core.text import Warn, near_match
+
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_LINES = 50
 
@@ -41,6 +44,15 @@ class CsvTable:
 def column_key(title: str) -> str:
     """One spelling for `step_time_s`, `Step Time (s)` and `step-time-s`."""
     return "_".join(re.findall(r"[^\W_]+", title.lower()))
+
+
+def decode_sheet(data: bytes, source: str, warn: Warn) -> str:
+    """Excel's plain CSV is in Windows-1252."""
+    if (found := charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS).best()) is None:
+        raise BadInputError(f"{source} is not UTF-8 or UTF-16 text. Save it as UTF-8.")
+    if found.encoding == "cp1252":
+        warn(f"{source} is not UTF-8, and was read as Windows-1252. If names look wrong, save it as UTF-8.")
+    return io.StringIO(str(found), newline=None).read()
 
 
 def read_csv(text: str, source: str, needed: Mapping[str, str]) -> CsvTable:

@@ -6,7 +6,7 @@ from components.store.result import Status
 
 
 @dataclass(frozen=True, kw_only=True)
-class Finding:
+class Judgement:
     """One run against its baseline. Changes are fractions of the baseline, with the metric's own sign."""
 
     status: Status

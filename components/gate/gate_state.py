@@ -12,9 +12,9 @@ from pydantic import Field, TypeAdapter, ValidationError
 from components.core.blobs.base import Blobs, StoreError
 from components.core.text import Warn
 from components.gate.index import Entry, history_folder
+from components.gate.limits import UnchangedTracker
 from components.gate.statistics import Noise
 from components.gate.tracker import Point, Regression, Tracker
-from components.gate.unchanged import UnchangedTracker
 from components.store.result import Stored
 
 Points = Annotated[list[tuple[str, Annotated[float, Field(gt=-1000, lt=1000)]]], Field(min_length=1)]
@@ -104,30 +104,30 @@ class _GateState1(Stored):
 
 
 def read_gate_state(blobs: Blobs, name: str, key: str, warn: Warn) -> GateState | None:
-    if (data := blobs.read(_name(name, key))) is None:
+    if (data := blobs.read(_name(blobs, name, key))) is None:
         return None
     try:
         state: GateState | _GateState1 = TypeAdapter(GateState | _GateState1).validate_json(data)
         return state if isinstance(state, GateState) else state.migrated()
     except ValidationError:
         problem = "is damaged or from a later release"
-        warn(f"{blobs.uri(_name(name, key))} {problem}, so the baseline was rebuilt from the latest runs.")
+        warn(f"{blobs.uri(_name(blobs, name, key))} {problem}, so the baseline was rebuilt from the latest runs.")
         return None
 
 
 def write_gate_state(blobs: Blobs, name: str, key: str, state: GateState) -> None:
     with suppress(StoreError):
-        blobs.write(_name(name, key), state.model_dump_json().encode())
+        blobs.write(_name(blobs, name, key), state.model_dump_json().encode())
 
 
 def discard_gate_state(blobs: Blobs, name: str, entry: Entry) -> None:
     """Makes the gate look at this run again."""
-    keys = (each.removesuffix(".json") for each in blobs.children(history_folder(name, "settled")))
+    keys = (each.removesuffix(".json") for each in blobs.children(history_folder(blobs, name, "settled")))
     for key in (each for each in keys if each.startswith(entry.key)):
         state = read_gate_state(blobs, name, key, lambda _: None)
         if state and state.covers(entry):
-            blobs.remove(_name(name, key))
+            blobs.remove(_name(blobs, name, key))
 
 
-def _name(name: str, key: str) -> str:
-    return f"{history_folder(name, 'settled')}/{key}.json"
+def _name(blobs: Blobs, name: str, key: str) -> str:
+    return f"{history_folder(blobs, name, 'settled')}/{key}.json"

@@ -17,7 +17,7 @@ from components.core.errors import BadInputError
 from components.core.text import Warn, near_match
 from components.gate.key import comparison_key, in_baseline
 from components.store.ledger import checked_run_id
-from components.store.result import Cause, Result
+from components.store.result import ConfirmedCause, Result
 
 POINT_MARK = "@"  # A sweep's points are named BENCHMARK@KEY=VALUE.
 
@@ -42,7 +42,9 @@ class Entry(NamedTuple):
             f"{parse_time(result.ended_at):%Y%m%dT%H%M%S.%fZ}",
             checked_run_id(result.run_id),
             _DRILL if result.drill else result.outcome.value,
-            comparison_key(result) if in_baseline(result) and result.comparison.cause != Cause.NOISE else _NO_KEY,
+            comparison_key(result)
+            if in_baseline(result) and result.comparison.cause != ConfirmedCause.NOISE
+            else _NO_KEY,
         )
 
     @property
@@ -67,11 +69,25 @@ def parse_time(text: str) -> datetime:
     return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
 
 
-def history_folder(name: str, part: str) -> str:
-    """Where a benchmark keeps this part of its history. The name may come from a stored file that anyone edited."""
-    if not _is_name(name):
+def in_key_order(name: str) -> str:
+    """Sweeps once named a point by its keys as they were typed."""
+    stem, mark, point = name.rpartition(POINT_MARK)
+    parts = point.split(",")
+    is_point = mark and all("=" in part for part in parts)
+    return stem + mark + ",".join(sorted(parts, key=lambda part: part.partition("=")[0])) if is_point else name
+
+
+def history_folders(blobs: Blobs, name: str, part: str) -> list[str]:
+    """Where a benchmark keeps this part of its history, under any order of its keys. The first is written to."""
+    if not _is_name(name):  # It may come from a stored file that anyone edited.
         raise BadInputError(f"{name!r} is not a benchmark's name. The stored result that holds it is damaged.")
-    return f"history/{name}/{part}"
+    known = blobs.children("history") if "," in name and POINT_MARK in name else []
+    names = [each for each in known if len(each) == len(name) and in_key_order(each) == in_key_order(name)]
+    return [f"history/{each}/{part}" for each in sorted(names) or [in_key_order(name)]]
+
+
+def history_folder(blobs: Blobs, name: str, part: str) -> str:
+    return history_folders(blobs, name, part)[0]
 
 
 def _is_name(name: str) -> bool:
@@ -80,20 +96,22 @@ def _is_name(name: str) -> bool:
 
 def record(blobs: Blobs, result: Result) -> None:
     """Enters a stored result in its benchmark's history. Entering it again changes nothing."""
-    blobs.create(f"{history_folder(result.name, 'runs')}/{Entry.of(result).file_name}", b"")
+    blobs.create(f"{history_folder(blobs, result.name, 'runs')}/{Entry.of(result).file_name}", b"")
 
 
 def entries(blobs: Blobs, name: str, warn: Warn = lambda _: None) -> list[Entry]:
     """Oldest first. It lists one folder and reads nothing. One whose date does not exist is reported and skipped."""
-    folder, found, latest = history_folder(name, "runs"), [], _latest_time()
-    for entry in sorted(Entry(*each.split("~")) for each in blobs.children(folder) if _ENTRY.fullmatch(each)):
+    folders = {each: folder for folder in history_folders(blobs, name, "runs") for each in blobs.children(folder)}
+    found, latest = [], _latest_time()
+    for entry in sorted(Entry(*each.split("~")) for each in folders if _ENTRY.fullmatch(each)):
         try:
             problem = "is dated in the future, so no run is compared with it" if entry.time > latest else None
             found.append(entry)
         except ValueError as error:
             problem = f"has a date that does not exist ({error}), and was skipped"
         if problem:
-            warn(f"{blobs.uri(f'{folder}/{entry.file_name}')} {problem}. Correct the date in its name, or remove it.")
+            uri = blobs.uri(f"{folders[entry.file_name]}/{entry.file_name}")
+            warn(f"{uri} {problem}. Correct the date in its name, or remove it.")
     return found
 
 
@@ -114,10 +132,10 @@ def entries_before(blobs: Blobs, result: Result, warn: Warn = lambda _: None) ->
 
 def benchmark_names(blobs: Blobs, wanted: str | None = None) -> list[str]:
     """All names with a history, or `wanted` and the points of its sweeps."""
-    names = [name for name in blobs.children("history") if _is_name(name)]
+    names = list(dict.fromkeys(in_key_order(name) for name in blobs.children("history") if _is_name(name)))
     if wanted is None:
         return names
-    if found := [name for name in names if name == wanted or name.startswith(wanted + POINT_MARK)]:
+    if found := [name for name in names if name == in_key_order(wanted) or name.startswith(wanted + POINT_MARK)]:
         return found
     raise BadInputError(
         f"No benchmark named {wanted} has a run in {blobs.uri()}.{near_match(wanted, names)} "
@@ -147,7 +165,8 @@ def _read_result(blobs: Blobs, run_id: str, warn: Warn) -> Result | None:
             parse_time(result.ended_at)
             if result.run_id != run_id or not _is_name(result.name):
                 raise ValueError(f"it claims to be run {result.run_id!r} of {result.name!r}")
-            return result
+            ordered = in_key_order(result.name)
+            return result if ordered == result.name else result.model_copy(update={"name": ordered})
         problem = "is missing"
     except ValidationError as error:
         problem = f"is damaged ({error.errors()[0]['msg']})"

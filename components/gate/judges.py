@@ -3,7 +3,7 @@
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 
-from components.gate.finding import Finding
+from components.gate.finding import Judgement
 from components.gate.tracker import Tracker
 from components.spec.gate import Gate
 from components.spec.metrics import ELAPSED, FROM_STEP_TIME, STEP_TIME, least_change, metric
@@ -27,8 +27,8 @@ def new_trackers(gate: Gate, names: Sequence[str], rising: Container[str] = ()) 
 
 
 def under_the_clock(
-    findings: Mapping[str, Finding], trackers: Mapping[str, Tracker], metrics: Mapping[str, float]
-) -> dict[str, Finding]:
+    findings: Mapping[str, Judgement], trackers: Mapping[str, Tracker], metrics: Mapping[str, float]
+) -> dict[str, Judgement]:
     """A rise in the median step does not stand if the elapsed time rules out half of it.
 
     That happens when time only moves between steps. The clock is compared over the very runs of the median's baseline,

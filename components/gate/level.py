@@ -18,7 +18,7 @@ from components.gate.thresholds import ASSUMED_CORRELATION, FEWEST_DEGREES, OTHE
 
 
 @dataclass(frozen=True, slots=True)
-class Level:
+class Baseline:
     """More is worse. The centre, noise and correlation are those of the usual runs, which leave out outliers."""
 
     values: Sequence[float]
@@ -30,7 +30,7 @@ class Level:
     least_correlation: float
 
     @classmethod
-    def of(cls, values: Sequence[float], known: Noise, odd: set[int] | None = None) -> "Level":
+    def of(cls, values: Sequence[float], known: Noise, odd: set[int] | None = None) -> "Baseline":
         """`known` is noise that other runs have shown. `odd` gives the outliers, if more runs were there to tell."""
         odd = outliers(values) if odd is None else odd
         usual = [value for place, value in enumerate(values) if place not in odd] or values
@@ -40,10 +40,10 @@ class Level:
         assumed = ASSUMED_CORRELATION * max(0.0, 1 - (len(usual) + known.degrees) / TRUSTED_RUNS)
         return cls(values, odd, mean(usual), len(usual), own + known, autocorrelation(usual), assumed)
 
-    def with_noise(self, more: Noise) -> "Level":
+    def with_noise(self, more: Noise) -> "Baseline":
         return replace(self, noise=self.noise + more)
 
-    def wandering(self, correlation: float) -> "Level":
+    def wandering(self, correlation: float) -> "Baseline":
         """The same level, taken to wander at least this much."""
         return replace(self, least_correlation=max(self.least_correlation, correlation))
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Container, Iterator, Sequence
 from statistics import median
 
-from components.gate.level import Level
+from components.gate.level import Baseline
 from components.gate.statistics import Noise
 from components.gate.thresholds import ALARM_CHANCE
 from components.spec.metrics import format_metric, metric
@@ -37,5 +37,5 @@ def change_notes(result: Result, earlier: Sequence[Result], gated: Container[str
 
 def _is_beyond_noise(share: float, shares: list[float]) -> bool:
     """Shares of the median are bounded first: a loss that diverged can be too large to square."""
-    level = Level.of([max(-1e6, min(each, 1e6)) for each in shares], Noise())
+    level = Baseline.of([max(-1e6, min(each, 1e6)) for each in shares], Noise())
     return abs(share - level.centre) > level.margin(1, ALARM_CHANCE)

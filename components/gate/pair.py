@@ -9,7 +9,7 @@ from components.gate.statistics import t_beyond
 from components.store.result import Change, Result, Stored
 
 
-class Difference(Stored):
+class MetricDifference(Stored):
     a: float | None
     b: float | None
     change: float | None  # As a fraction of `a`.
@@ -20,7 +20,7 @@ class Pair(Stored):
     b: str
     comparable: bool
     summary: str
-    metrics: dict[str, Difference]
+    metrics: dict[str, MetricDifference]
     changes: list[Change]
 
 
@@ -37,8 +37,8 @@ def compare_pair(a: Result, b: Result, blobs: Blobs | None = None) -> Pair:
     )
 
 
-def _difference(a: float | None, b: float | None) -> Difference:
-    return Difference(a=a, b=b, change=(b - a) / abs(a) if a and b is not None else None)
+def _difference(a: float | None, b: float | None) -> MetricDifference:
+    return MetricDifference(a=a, b=b, change=(b - a) / abs(a) if a and b is not None else None)
 
 
 def _obstacle(a: Result, b: Result) -> str | None:

@@ -12,13 +12,13 @@ from typing import Generic, TypeVar
 from components.core.blobs.base import Blobs
 from components.core.text import Warn
 from components.gate.acceptance import accepted_runs
-from components.gate.finding import Finding
+from components.gate.finding import Judgement
 from components.gate.gate_state import GateState, TrackerState, UnchangedState, read_gate_state, write_gate_state
 from components.gate.index import Entry, read_results
 from components.gate.judges import new_trackers
 from components.gate.key import has_further_overrides, overrides_of
+from components.gate.limits import UnchangedTracker
 from components.gate.tracker import Tracker
-from components.gate.unchanged import UnchangedTracker
 from components.spec.gate import Gate
 from components.store.result import Result, Status, TrendPoint
 
@@ -34,7 +34,7 @@ class MetricHistory(Generic[AnyTracker]):
     tracker: AnyTracker
     marks: list[TrendPoint] = field(default_factory=list)
 
-    def add(self, run: str, time: str, value: float, *, accepted: bool = False) -> Finding:
+    def add(self, run: str, time: str, value: float, *, accepted: bool = False) -> Judgement:
         finding = self.tracker.accept(run, value) if accepted else self.tracker.observe(run, value)
         self.marks.append(TrendPoint(run=run, time=time, value=value, status=finding.status.value, band=finding.band))
         if finding.since and finding.status is not Status.SUSPECT:

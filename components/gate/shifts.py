@@ -9,7 +9,7 @@ from itertools import takewhile
 from statistics import median, median_high, median_low
 from typing import NamedTuple
 
-from components.gate.level import Level
+from components.gate.level import Baseline
 from components.gate.statistics import Noise, mean, outliers, t_beyond, two_modes
 from components.gate.thresholds import (
     ALARM_CHANCE,
@@ -42,7 +42,9 @@ class Shift(NamedTuple):
         return self.size / math.sqrt(1 / self.runs + 1 / self.before)
 
 
-def slowdown(values: Sequence[float], level: Level, known: Noise, *, tolerated: float, min_runs: int) -> Shift | None:
+def slowdown(
+    values: Sequence[float], level: Baseline, known: Noise, *, tolerated: float, min_runs: int
+) -> Shift | None:
     """By the first test that finds one. `level` is that of all values but the last."""
     fewest = _fewest_before(known, min_runs)
 
@@ -62,7 +64,9 @@ def slowdown(values: Sequence[float], level: Level, known: Noise, *, tolerated: 
     return rise and rise._replace(within_modes=True)
 
 
-def speed_up(values: Sequence[float], level: Level, known: Noise, *, tolerated: float, min_runs: int) -> Shift | None:
+def speed_up(
+    values: Sequence[float], level: Baseline, known: Noise, *, tolerated: float, min_runs: int
+) -> Shift | None:
     fall = lasting_shift(
         [-value for value in values],
         level.outliers,
@@ -114,7 +118,7 @@ def lasting_shift(
         latest = values[-runs:]
         if min(latest[-1], mean(latest)) - centre <= tolerated or latest[-2] <= centre:
             continue
-        level = Level.of(values[:-runs], known, odd).wandering(correlation)
+        level = Baseline.of(values[:-runs], known, odd).wandering(correlation)
         capped = level.without_spikes(latest)
         if 2 < runs <= level.usual_runs:
             level = level.with_noise(Noise.of(capped))
@@ -147,13 +151,13 @@ def early_shift(values: Sequence[float], *, tolerated: float, unjudged: int) -> 
         size = median_low(latest) - median(good)
         halfway = median(good) + size / 2  # Most earlier runs must lie under it: one lucky run is no baseline.
         if size > max(tolerated, EARLY_SLOWDOWN) and max(median_high(good), good[-1]) < halfway < min(latest):
-            level = Level.of(good, Noise.between_neighbours(latest, size / 4))
+            level = Baseline.of(good, Noise.between_neighbours(latest, size / 4))
             if size > level.margin(len(latest), ALARM_CHANCE):
                 found.append(Shift(len(latest), size, before))
     return max(found, key=lambda shift: shift.fit, default=None)
 
 
-def jump(level: Level, value: float, *, tolerated: float) -> Shift | None:
+def jump(level: Baseline, value: float, *, tolerated: float) -> Shift | None:
     """One run that is too slow to be a spike, with any just before it that were nearly as slow but not judged."""
     size = value - level.centre
     if size <= max(tolerated, JUMP, level.margin(1, ALARM_CHANCE)) or level.has_seen([value], size, ALARM_CHANCE):
@@ -162,7 +166,7 @@ def jump(level: Level, value: float, *, tolerated: float) -> Shift | None:
     return Shift(1 + len(list(alike)), size, level.usual_runs)
 
 
-def runs_since_recovery(level: Level, slow: Sequence[float], *, tolerated: float) -> int | None:
+def runs_since_recovery(level: Baseline, slow: Sequence[float], *, tolerated: float) -> int | None:
     """How many of a regression's latest runs are back at the level. 0 if it faded as a whole, and None if it holds."""
     for runs in range(1, min(RECOVERY_RUNS, len(slow) - 1) + 1):
         earlier = slow[:-runs][-LONGEST_WINDOW:]
@@ -178,7 +182,7 @@ def runs_since_recovery(level: Level, slow: Sequence[float], *, tolerated: float
     return None if size > max(tolerated, min(GROSS / 2, level.margin(len(slow), ALARM_CHANCE))) else 0
 
 
-def noise_among(slow: Sequence[float], good: int, level: Level) -> list[int]:
+def noise_among(slow: Sequence[float], good: int, level: Baseline) -> list[int]:
     """The places of a closed regression's runs that return to the level. `good` were back there.
 
     What may have been spikes or wandering returns, since leaving it out would hide that they happen.

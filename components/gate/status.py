@@ -6,7 +6,7 @@ from components.core.blobs.base import Blobs
 from components.core.outcome import Outcome
 from components.gate.changes import describe_changes
 from components.gate.index import Entry, entries, entries_before, read_results, up_to_now
-from components.store.result import Cause, Comparison, Result, Status
+from components.store.result import Comparison, ConfirmedCause, Result, Status
 from components.store.suite_result import BenchmarkStatus
 
 # These say nothing about the code.
@@ -60,7 +60,7 @@ def _is_telling(entry: Entry) -> bool:
 def _commit_range(blobs: Blobs, result: Result, first: Entry) -> tuple[str, str] | None:
     """A slowdown may have begun with a run that passed as suspect."""
     comparison = result.comparison
-    if comparison.changed_since is None or comparison.cause == Cause.ENVIRONMENT:
+    if comparison.changed_since is None or comparison.cause == ConfirmedCause.ENVIRONMENT:
         return None
     starts = (each.since for each in comparison.metrics.values() if each.last_good == comparison.changed_since)
     ends = (_result(blobs, each) for each in (comparison.changed_since, next(starts, None) or first.run_id))

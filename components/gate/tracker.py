@@ -11,8 +11,8 @@ from statistics import median
 from typing import NamedTuple
 
 from components.gate import shifts
-from components.gate.finding import Finding
-from components.gate.level import Level
+from components.gate.finding import Judgement
+from components.gate.level import Baseline
 from components.gate.shifts import Shift
 from components.gate.statistics import Noise, mean, two_modes
 from components.gate.thresholds import (
@@ -59,7 +59,7 @@ class Tracker:
     accepted: bool = False  # Whether the baseline starts with a run that was accepted.
     good_run: Point | None = None  # The last, if it alone was back at the baseline. The next tells if that holds.
 
-    def observe(self, run: str, value: float) -> Finding:
+    def observe(self, run: str, value: float) -> Judgement:
         """Judges a run, whose value is above zero, and remembers it."""
         point = self._point(run, value)
         good, self.good_run = self.good_run, None
@@ -76,12 +76,12 @@ class Tracker:
         del self.regressions[1 : 1 - MOST_OPEN]
         return replace(finding, value=value)
 
-    def accept(self, run: str, value: float) -> Finding:
+    def accept(self, run: str, value: float) -> Judgement:
         """Starts a new level at this run."""
         known = self._baseline_level().noise if self._can_judge() or self.regressions else Noise()
         self.baseline, self.regressions = [self._point(run, value)], []
         self.carried, self.accepted, self.good_run = known.capped(CARRIED_DEGREES), True, None
-        return Finding(status=Status.ACCEPTED, value=value, baseline_runs=0, since=run)
+        return Judgement(status=Status.ACCEPTED, value=value, baseline_runs=0, since=run)
 
     def is_better(self, value: float) -> bool:
         """Than the level at which the latest runs are."""
@@ -92,16 +92,16 @@ class Tracker:
         """Whether `value` is surely less than `rise` above the level of these runs."""
         if len(values := [each.log for each in self.baseline if each.run in runs]) < 3:
             return False
-        level = Level.of(values, self.carried)
+        level = Baseline.of(values, self.carried)
         return value * math.exp(level.margin(1, ALARM_CHANCE)) - self._value(level.centre) < rise
 
-    def _learn(self, point: Point) -> Finding:
+    def _learn(self, point: Point) -> Judgement:
         self.baseline.append(point)
         if self._open(shifts.gross_shift(_values(self.baseline), tolerated=self._tolerated)):
             return self._regressed()
-        return Finding(status=Status.LEARNING, value=0.0, baseline_runs=len(self.baseline) - 1)
+        return Judgement(status=Status.LEARNING, value=0.0, baseline_runs=len(self.baseline) - 1)
 
-    def _watch(self, point: Point) -> Finding:
+    def _watch(self, point: Point) -> Judgement:
         level, previous, mode = self._baseline_level(), self.baseline[-1], self._accepted_mode()
         self.baseline.append(point)
         if mode and mode.centre - level.centre > JUMP / 2 > abs(point.log - mode.centre):
@@ -110,7 +110,7 @@ class Tracker:
             return self._regressed()
         if fall := self._speed_up(level, self.carried):
             old, self.baseline = self.baseline[: -fall.runs], self.baseline[-fall.runs :]
-            level = Level.of(_values(old), self.carried)
+            level = Baseline.of(_values(old), self.carried)
             self.carried, self.accepted = level.noise.capped(CARRIED_DEGREES), False
             finding = self._finding(Status.IMPROVED, level, _values(self.baseline))
             return replace(finding, since=self.baseline[0].run, last_good=old[-1].run)
@@ -119,13 +119,13 @@ class Tracker:
         finding = self._finding(Status.REGRESSED if self.strict else Status.SUSPECT, level, [point.log])
         return replace(finding, since=point.run, last_good=previous.run, strict=self.strict)
 
-    def _accepted_mode(self) -> Level | None:
+    def _accepted_mode(self) -> Baseline | None:
         """The runs like the one that was accepted. They are a slow mode for as long as they keep coming."""
         if not self.accepted:
             return None
         is_alike = [abs(each.log - self.baseline[0].log) < JUMP / 2 for each in self.baseline]
         alike = _values(list(compress(self.baseline, is_alike)))
-        return Level.of(alike, self.carried) if any(is_alike[-LUCKY_RUNS:]) else None
+        return Baseline.of(alike, self.carried) if any(is_alike[-LUCKY_RUNS:]) else None
 
     def _may_end_it(self, point: Point) -> bool:
         """Whether this run alone is back at the baseline, after a regression of more than one run."""
@@ -137,7 +137,7 @@ class Tracker:
         level, slow = self._against(self.baseline)
         return point.log - level.centre > max(self._reach(level), (median(slow) - level.centre) / 2)
 
-    def _follow_regression(self, point: Point) -> Finding:
+    def _follow_regression(self, point: Point) -> Judgement:
         baseline = self._baseline_level()
         self.regressions[-1].points.append(point)
         open_before = len(self.regressions)
@@ -147,12 +147,12 @@ class Tracker:
             return self._finding(Status.RECOVERED, baseline, [point.log])
         if len(self.regressions) == open_before:
             points, known = self.regressions[-1].points, baseline.noise.capped(CARRIED_DEGREES)
-            level = Level.of(_values(points[:-1]), known)
+            level = Baseline.of(_values(points[:-1]), known)
             if not self._open_regression(level, known) and (fall := self._speed_up(level, known)):
                 del points[: -fall.runs]
         return self._regressed()
 
-    def _open_regression(self, level: Level, known: Noise) -> bool:
+    def _open_regression(self, level: Baseline, known: Noise) -> bool:
         """Splits the latest runs off the top level if they are slower. `level` is that level without the last run."""
         values = _values(self._levels[-1])
         return self._open(shifts.slowdown(values, level, known, tolerated=self._tolerated, min_runs=self.min_runs))
@@ -175,22 +175,22 @@ class Tracker:
         self.regressions.pop()
         return True
 
-    def _speed_up(self, level: Level, known: Noise) -> Shift | None:
+    def _speed_up(self, level: Baseline, known: Noise) -> Shift | None:
         return shifts.speed_up(
             _values(self._levels[-1]), level, known, tolerated=self._tolerated, min_runs=self.min_runs
         )
 
-    def _against(self, points: list[Point]) -> tuple[Level, list[float]]:
+    def _against(self, points: list[Point]) -> tuple[Baseline, list[float]]:
         """The level of these runs, with all that is known of the noise, and the top regression's values."""
         top = self.regressions[-1]
         values, slow = _values(points), _values(top.points)
         if top.within_modes and (modes := two_modes(values)):
             values, slow = modes.merged(values, like=slow[-1]), modes.merged(slow, like=slow[-1])
         known = self.carried if points is self.baseline else self._baseline_level().noise.capped(CARRIED_DEGREES)
-        level = Level.of(values, known)
+        level = Baseline.of(values, known)
         return level.with_noise(Noise.between_neighbours(slow, 4 * level.noise.deviation)), slow
 
-    def _regressed(self) -> Finding:
+    def _regressed(self) -> Judgement:
         *earlier, top = self.regressions
         level, slow = self._against(self.baseline)
         present = slow[-shifts.runs_at_present_size(slow, level.noise) :]
@@ -205,12 +205,12 @@ class Tracker:
             added=self._value(mean(present) - under.centre) - 1 if under else None,
         )
 
-    def _finding(self, status: Status, level: Level, latest: list[float]) -> Finding:
+    def _finding(self, status: Status, level: Baseline, latest: list[float]) -> Judgement:
         size = mean(latest) - level.centre
         low, high = self._either_side(size, level.margin(len(latest), 0.025))
         margin = level.margin(PROMPT_RUNS, shifts.window_chance(PROMPT_RUNS))
         detectable = abs(self._value(max(self._tolerated, margin) + _FOUR_IN_FIVE * level.error(PROMPT_RUNS)) - 1)
-        return Finding(
+        return Judgement(
             status=status,
             value=self._value(latest[-1]),
             baseline_runs=level.usual_runs,
@@ -228,13 +228,13 @@ class Tracker:
     def _levels(self) -> list[list[Point]]:
         return [self.baseline, *(each.points for each in self.regressions)]
 
-    def _baseline_level(self) -> Level:
-        return Level.of(_values(self.baseline), self.carried)
+    def _baseline_level(self) -> Baseline:
+        return Baseline.of(_values(self.baseline), self.carried)
 
     def _can_judge(self) -> bool:
         return len(self.baseline) >= self.min_runs or self.carried.degrees > 0
 
-    def _reach(self, level: Level) -> float:
+    def _reach(self, level: Baseline) -> float:
         """How far from the centre a single run is still in line."""
         return max(self._tolerated, min(GROSS, level.margin(1, ALARM_CHANCE)))
 

@@ -9,7 +9,7 @@ from typing import Any
 from components.core.blobs.base import Blobs, StoreError
 from components.core.outcome import Outcome
 from components.gate.changes import changes_between, describe_changes, differences
-from components.gate.finding import Finding
+from components.gate.finding import Judgement
 from components.gate.index import Entry, entries_before, read_results
 from components.gate.judges import under_the_clock
 from components.gate.key import comparison_key, is_recorded, key_facts
@@ -17,11 +17,11 @@ from components.gate.left_open import left_open, under_other_names
 from components.gate.limits import check_limits, describe_limit
 from components.gate.notes import NOTED_CHANGES, change_notes
 from components.gate.replay import REPLAYED_RUNS, MetricHistory, Replay, is_comparable
-from components.gate.wording import describe_finding, describe_machine_change, suspect_note
+from components.gate.wording import describe_finding, describe_machine_change, standing, suspect_notes
 from components.spec.gate import Gate
 from components.spec.metrics import ELAPSED, PROGRAM_TIME, STEP_TIME
 from components.spec.model import Spec
-from components.store.result import Cause, Comparison, MetricVerdict, Result, Status
+from components.store.result import Comparison, ConfirmedCause, MetricVerdict, Result, Status
 
 _MOST_KEYS = 16
 _MOST_WARNINGS = 5
@@ -44,7 +44,7 @@ def judge(result: Result, spec: Spec, blobs: Blobs) -> Result:
     except StoreError as error:
         reason = f"The run finished, but its history could not be read, so it was not judged. {error}"
         return result.model_copy(update={"outcome": Outcome.UNAVAILABLE, "reason": reason})
-    outcome, reason = _verdict(result, comparison, past.machine_change(comparison.changed_since))
+    outcome, reason = _verdict(result, comparison, past)
     return past.amended(comparison, outcome=outcome, reason=reason)
 
 
@@ -68,15 +68,16 @@ def _compared_metrics(result: Result, spec: Spec) -> Sequence[str]:
     return [name for name in dict.fromkeys(names) if is_comparable(result.metrics.get(name))]
 
 
-def _verdict(result: Result, comparison: Comparison, machine_change: str | None) -> tuple[Outcome, str]:
+def _verdict(result: Result, comparison: Comparison, past: "_Past") -> tuple[Outcome, str]:
+    machine_change = past.machine_change(comparison.changed_since)
     if problems_of(comparison):
         return Outcome.REGRESSED, describe_regression(result, comparison, machine_change)
     # The clock is mentioned where it is the only measure, or has something to add.
     is_quiet = {name: each.status in (Status.STEADY, Status.LEARNING) for name, each in comparison.metrics.items()}
     unsaid = [STEP_TIME, *(name for name in (ELAPSED, PROGRAM_TIME) if is_quiet.get(name) and len(is_quiet) > 1)]
     sentences = [result.reason, *(each.sentence for name, each in comparison.metrics.items() if name not in unsaid)]
-    if step_time := comparison.metrics.get(STEP_TIME):  # The reason has given the value already.
-        sentences[0] = f"{result.reason.removesuffix('.')}, {step_time.sentence.partition(', ')[2]}"
+    if STEP_TIME in comparison.metrics:  # The reason has given the value already.
+        sentences[0] = f"{result.reason.removesuffix('.')}, {past.standings[STEP_TIME]}"
     if comparison.reset:
         sentences.append(f"The baseline starts afresh: {describe_changes(comparison.reset)}.")
     return Outcome.PASSED, " ".join(filter(None, [*sentences, *(comparison.left_open or ()), machine_change]))
@@ -92,7 +93,7 @@ def describe_regression(result: Result, comparison: Comparison, explanation: str
     last = f"the last good run, {comparison.changed_since}"
     if comparison.changes:
         sentences.append(f"Changed since {last}: {describe_changes(comparison.changes)}.")
-    elif comparison.changed_since and comparison.cause != Cause.ENVIRONMENT:
+    elif comparison.changed_since and comparison.cause != ConfirmedCause.ENVIRONMENT:
         sentences.append(f"Nothing recorded changed since {last}.")
     if any(each.what == "commit" for each in comparison.changes):
         sentences.append(f"`meshmark bisect {result.run_id}` searches the commits.")
@@ -110,6 +111,7 @@ class _Past:
         self._rising = rising
         self._result = result
         self._read: dict[str, Result | None] = {}
+        self.standings: dict[str, str] = {}
         self._notes: list[str] = []
         self._warnings: list[str] = []
 
@@ -166,7 +168,7 @@ class _Past:
         self._read |= replay.results
         verdicts: dict[str, MetricVerdict] = {}
 
-        def added(histories: Mapping[str, MetricHistory[Any]]) -> dict[str, Finding]:
+        def added(histories: Mapping[str, MetricHistory[Any]]) -> dict[str, Judgement]:
             return {
                 name: each.add(result.run_id, result.ended_at, result.metrics[name]) for name, each in histories.items()
             }
@@ -179,10 +181,10 @@ class _Past:
             if name in verdicts and (verdicts[name].status == Status.REGRESSED or finding.status != Status.REGRESSED):
                 continue
             sentence = describe_finding(name, finding, gate.min_runs)
+            self.standings[name] = standing(name, finding, gate.min_runs)
             verdicts[name] = MetricVerdict(**asdict(finding), sentence=sentence, trend=history.marks[-REPLAYED_RUNS:])
-        self._notes += [
-            suspect_note(name, each.change) for name, each in verdicts.items() if each.status == Status.SUSPECT
-        ]
+        if result.drill or not gate.confirm:  # Otherwise an A/B may yet settle them.
+            self._notes += suspect_notes(verdicts)
         self._notes += change_notes(result, replay.since_acceptance(), verdicts, gate.min_runs)
         return verdicts
 

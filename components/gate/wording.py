@@ -1,30 +1,37 @@
 """A finding in words."""
 
-from components.gate.finding import Finding
+from collections.abc import Mapping
+
+from components.core.text import counted
+from components.gate.finding import Judgement
 from components.gate.thresholds import PROMPT_RUNS, USEFUL_CHANGE
 from components.spec.metrics import ELAPSED, format_metric, metric
-from components.store.result import Status
+from components.store.result import MetricVerdict, Status
 
 
-def describe_finding(name: str, finding: Finding, min_runs: int) -> str:
-    subject = f"{metric(name).label} is {format_metric(name, finding.value)}"
+def describe_finding(name: str, finding: Judgement, min_runs: int) -> str:
+    return f"{metric(name).label} is {format_metric(name, finding.value)}, {standing(name, finding, min_runs)}"
+
+
+def standing(name: str, finding: Judgement, min_runs: int) -> str:
+    """The rest of a sentence that has given the value."""
     if finding.status is Status.ACCEPTED:
-        return f"{subject}, which was accepted as the new level."
+        return "which was accepted as the new level."
     if finding.baseline is None:
-        return f"{subject}, with too little history to judge: {finding.baseline_runs} of {min_runs} comparable runs."
-    runs = f"{finding.baseline_runs} run{'s' * (finding.baseline_runs != 1)}"
-    baseline = f"the baseline of {format_metric(name, finding.baseline)} over {runs}"
+        return f"with too little history to judge: {finding.baseline_runs} of {min_runs} comparable runs."
+    baseline = f"the baseline of {format_metric(name, finding.baseline)} over {counted(finding.baseline_runs, 'run')}"
     if finding.allowed is not None:
-        return f"{subject}, {_against_allowance(name, finding, baseline)}"
-    sentence = f"{subject}, {_against_noise(finding, baseline)}"
-    return sentence if name == ELAPSED else f"{sentence} {_sensitivity(finding)}"
+        return _against_allowance(name, finding, baseline)
+    return _against_noise(finding, baseline) + ("" if name == ELAPSED else f" {_sensitivity(finding)}")
 
 
-def suspect_note(name: str, change: float | None) -> str:
-    return (
-        f"{metric(name).label} is suspect, at {change:+.1%}. Healthy benchmarks have such runs now and then, "
+def suspect_notes(verdicts: Mapping[str, MetricVerdict]) -> list[str]:
+    return [
+        f"{metric(name).label} is suspect, at {each.change:+.1%}. Healthy benchmarks have such runs now and then, "
         "so it is a regression only if it lasts. To fail such a run at once, set gate.strict."
-    )
+        for name, each in verdicts.items()
+        if each.status == Status.SUSPECT
+    ]
 
 
 def describe_machine_change(before: str | None, after: str | None, since: str) -> str | None:
@@ -34,7 +41,7 @@ def describe_machine_change(before: str | None, after: str | None, since: str) -
     return f"The machine changed since {since}: processor {before} → {after}. That alone can change the speed."
 
 
-def _against_allowance(name: str, finding: Finding, baseline: str) -> str:
+def _against_allowance(name: str, finding: Judgement, baseline: str) -> str:
     change = "" if finding.change is None else f" ({finding.change:+.1%})"
     allowed = f"{100 * (finding.allowed or 0):g}%"
     if finding.status is Status.REGRESSED:
@@ -45,7 +52,7 @@ def _against_allowance(name: str, finding: Finding, baseline: str) -> str:
     return f"{'back ' * (finding.status is Status.RECOVERED)}within {allowed} of {baseline}{change}."
 
 
-def _against_noise(finding: Finding, baseline: str) -> str:
+def _against_noise(finding: Judgement, baseline: str) -> str:
     change, (low, high) = finding.change or 0.0, finding.interval or (0.0, 0.0)
     if finding.is_overruled:
         return f"{change:+.1%} from {baseline}, but the elapsed time is not, so time only moved between steps."
@@ -70,7 +77,7 @@ def _against_noise(finding: Finding, baseline: str) -> str:
     )
 
 
-def _sensitivity(finding: Finding) -> str:
+def _sensitivity(finding: Judgement) -> str:
     baseline, (low, high) = finding.baseline or 1.0, finding.band or (1.0, 1.0)
     sentence = (
         f"This history would catch a lasting change of {finding.detectable:.1%} within {PROMPT_RUNS} runs, "
@@ -81,5 +88,5 @@ def _sensitivity(finding: Finding) -> str:
     return sentence
 
 
-def _is_outside_band(finding: Finding) -> bool:
+def _is_outside_band(finding: Judgement) -> bool:
     return finding.band is not None and not finding.band[0] <= finding.value <= finding.band[1]

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePosixPath
 
 from components.core.errors import BadInputError
-from components.images.context import Entry, refuse_above, with_folders
+from components.images.context import ContextFile, refuse_above, with_folders
 
 # 1980-01-02. Not 0, since a build that makes a wheel writes a zip file, whose times start in 1980.
 _TIME = 315_619_200
@@ -20,7 +20,7 @@ _MODES = {"file": 0o644, "program": 0o755, "folder": 0o755, "link": 0o777}
 _TYPES = {"folder": tarfile.DIRTYPE, "link": tarfile.SYMTYPE}
 
 
-def pack(entries: Iterable[Entry], headers: Mapping[str, str] | None = None) -> bytes:
+def pack(entries: Iterable[ContextFile], headers: Mapping[str, str] | None = None) -> bytes:
     """A .tar.gz. `headers` go in its global header, where `git archive` puts the commit."""
     packed = io.BytesIO()
     with (
@@ -50,7 +50,7 @@ def unpack(data: bytes, folder: Path, *, label: str, limit_mb: int) -> dict[str,
     return headers
 
 
-def write_entries(entries: Iterable[Entry], folder: Path) -> None:
+def write_entries(entries: Iterable[ContextFile], folder: Path) -> None:
     """Links come last, so nothing is ever written through one."""
     folder.mkdir(parents=True, exist_ok=True)
     for entry in sorted(entries, key=lambda entry: (entry.kind == "link", entry.name)):
@@ -68,22 +68,22 @@ def write_entries(entries: Iterable[Entry], folder: Path) -> None:
         path.chmod(_MODES[entry.kind])
 
 
-def _from_tar(data: bytes, label: str, limit_mb: int) -> tuple[list[Entry], dict[str, str]]:
+def _from_tar(data: bytes, label: str, limit_mb: int) -> tuple[list[ContextFile], dict[str, str]]:
     entries = []
     with tarfile.open(fileobj=io.BytesIO(data)) as tar:
         refuse_above(limit_mb, [(member.size, member.name) for member in tar if member.isfile()], label)
         for member in tar:
             name = _safe_name(member.name, label)
             if member.isdir():
-                entries.append(Entry(name, "folder"))
+                entries.append(ContextFile(name, "folder"))
             elif member.issym():
-                entries.append(Entry(name, "link", os.fsencode(member.linkname)))
+                entries.append(ContextFile(name, "link", os.fsencode(member.linkname)))
             elif file := tar.extractfile(member):
-                entries.append(Entry(name, "program" if member.mode & stat.S_IXUSR else "file", file.read()))
+                entries.append(ContextFile(name, "program" if member.mode & stat.S_IXUSR else "file", file.read()))
         return entries, dict(tar.pax_headers)
 
 
-def _from_zip(data: bytes, label: str, limit_mb: int) -> tuple[list[Entry], dict[str, str]]:
+def _from_zip(data: bytes, label: str, limit_mb: int) -> tuple[list[ContextFile], dict[str, str]]:
     entries = []
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         refuse_above(limit_mb, [(member.file_size, member.filename) for member in archive.infolist()], label)
@@ -92,11 +92,11 @@ def _from_zip(data: bytes, label: str, limit_mb: int) -> tuple[list[Entry], dict
             spelled = member.filename.replace("\\", "/") if member.create_system == 0 else member.filename
             name, mode = _safe_name(spelled, label), member.external_attr >> 16
             if spelled.endswith("/"):
-                entries.append(Entry(name, "folder"))
+                entries.append(ContextFile(name, "folder"))
             elif stat.S_ISLNK(mode):
-                entries.append(Entry(name, "link", archive.read(member)))
+                entries.append(ContextFile(name, "link", archive.read(member)))
             else:
-                entries.append(Entry(name, "program" if mode & stat.S_IXUSR else "file", archive.read(member)))
+                entries.append(ContextFile(name, "program" if mode & stat.S_IXUSR else "file", archive.read(member)))
         return entries, {"comment": archive.comment.decode(errors="replace")}
 
 

@@ -1,7 +1,7 @@
 """Who a build reports to and is stopped by: a run's folder, or a terminal."""
 
 import hashlib
-import sys
+import logging
 import uuid
 from typing import Literal, Protocol
 
@@ -12,6 +12,7 @@ from components.store.run import Run
 
 # Written to a run's folder before a build starts.
 BUILD_NOTE = "build.json"
+_log = logging.getLogger(__name__)
 
 
 class BuildNote(Stored):
@@ -60,7 +61,7 @@ class TerminalMonitor:
 
     def say(self, message: str) -> None:
         if message != self._last:
-            print(message, file=sys.stderr, flush=True)
+            _log.warning(message)
         self._last = message
 
     def check(self) -> None:

@@ -40,7 +40,7 @@ _LARGEST_TEXT = _MB
 
 
 @dataclass(frozen=True, order=True)
-class Entry:
+class ContextFile:
     """All that a build can tell about a file: no times, owners or exact permissions."""
 
     name: str
@@ -48,17 +48,17 @@ class Entry:
     data: bytes = b""  # A link's is its target.
 
 
-def content_hash(entries: Iterable[Entry]) -> str:
+def content_hash(entries: Iterable[ContextFile]) -> str:
     listing = [(each.name, each.kind, hashlib.sha256(each.data).hexdigest()) for each in sorted(entries)]
     return hashlib.sha256(json.dumps(listing).encode()).hexdigest()
 
 
-def with_folders(entries: Iterable[Entry]) -> list[Entry]:
+def with_folders(entries: Iterable[ContextFile]) -> list[ContextFile]:
     """Sorted, with every folder that an entry lies in. Of two entries with one name, the later stays."""
     by_name = {entry.name: entry for entry in entries}
     for name in list(by_name):
         while (name := name.rpartition("/")[0]) and name not in by_name:
-            by_name[name] = Entry(name, "folder")
+            by_name[name] = ContextFile(name, "folder")
     return sorted(by_name.values())
 
 
@@ -94,7 +94,7 @@ class Tree:
         self._label = label
         self._results, self._git, self._env_file = results, git, env_file
         # The Dockerfile and the ignore files, which travel with an upload even if they are ignored.
-        self.control_files: list[Entry] = []
+        self.control_files: list[ContextFile] = []
         self.links_left_out: list[str] = []
         self.ignored_by_git: list[str] = []  # Those that nothing else leaves out.
         self.dockerfile = self._control_text(dockerfile) if dockerfile else None
@@ -103,7 +103,7 @@ class Tree:
         self._docker = DockerIgnore(self._control_text(name) or "", name)
         self._gcloud = GcloudIgnore(self._control_text(".gcloudignore") or "", self._control_text)
 
-    def entries(self, limit_mb: int) -> list[Entry]:
+    def entries(self, limit_mb: int) -> list[ContextFile]:
         try:
             found = list(self._walk(""))
             sizes = [(status.st_size, name) for name, status in found if stat.S_ISREG(status.st_mode)]
@@ -174,13 +174,13 @@ class Tree:
         resolved = Path(os.path.realpath(self._root / link))
         return not target.is_absolute() and ".." not in spelled.parts and resolved.is_relative_to(self._root)
 
-    def _read(self, name: str, mode: int) -> Entry:
+    def _read(self, name: str, mode: int) -> ContextFile:
         path = self._root / name
         if stat.S_ISLNK(mode):
-            return Entry(name, "link", os.fsencode(path.readlink()))
+            return ContextFile(name, "link", os.fsencode(path.readlink()))
         if stat.S_ISDIR(mode):
-            return Entry(name, "folder")
-        return Entry(name, "program" if mode & stat.S_IXUSR else "file", path.read_bytes())
+            return ContextFile(name, "folder")
+        return ContextFile(name, "program" if mode & stat.S_IXUSR else "file", path.read_bytes())
 
     def _control_text(self, name: str) -> str | None:
         path = Path(os.path.realpath(self._root / name))
@@ -194,5 +194,5 @@ class Tree:
             data = path.read_bytes()
         except OSError as error:
             raise BadInputError(f"Cannot read {name} in {self._label}: {error.strerror}.") from None
-        self.control_files.append(Entry(path.relative_to(self._root).as_posix(), "file", data))
+        self.control_files.append(ContextFile(path.relative_to(self._root).as_posix(), "file", data))
         return decode_text(data, name)

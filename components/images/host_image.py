@@ -43,8 +43,7 @@ def prepare_source(spec: Spec, blobs: Blobs) -> Spec:
         return spec
     from components.images.source import upload_source
 
-    uploaded = {"source": upload_source(spec, blobs), "revision": None}
-    return spec.model_copy(update={"image": spec.image.model_copy(update=uploaded)})
+    return spec.with_image(source=upload_source(spec, blobs), revision=None)
 
 
 def obtain_image(run: Run) -> Image:

@@ -31,7 +31,10 @@ class _Rule:
 
 
 class DockerIgnore:
-    """Patterns start at the root, the last match wins, and `!` can bring a file back from an ignored folder."""
+    """Patterns start at the root, the last match wins, and `!` can bring a file back from an ignored folder.
+
+    The matcher of Docker's Python SDK differs from Docker's own: it ignores case, and misreads `[^a]`.
+    """
 
     def __init__(self, text: str, source: str) -> None:
         self._rules: list[_Rule] = []

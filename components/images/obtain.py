@@ -1,15 +1,17 @@
 """From a spec to a digest: look in the registry first, and build only what is not there."""
 
+import logging
+import re
 import shlex
-import sys
 from pathlib import Path
 from typing import Any
 
-from components.core.errors import BadInputError, MeshmarkError
+from components.core.clients.google.calls import Service
+from components.core.clients.google.rest import RestClient
+from components.core.errors import BadInputError, MeshmarkError, NotFoundError, UnavailableError
 from components.core.outcome import Outcome
 from components.core.withheld import MARK
 from components.images import archive, naming
-from components.images.artifact_registry import require_repository
 from components.images.build_monitor import BUILD_NOTE, BuildMonitor, BuildNote, RunMonitor
 from components.images.cloud_build import CloudBuild
 from components.images.cloud_request import build_request
@@ -22,6 +24,29 @@ from components.spec.credentials import refuse
 from components.spec.image_reference import Reference
 from components.spec.model import Spec
 from components.store.run import Image, Run
+
+_NAME = re.compile(r"([\w-]+)-docker\.pkg\.dev/([^/]+\.[^/]+/[^/]+|[^/]+)/([^/]+)/.+")
+_log = logging.getLogger(__name__)
+
+
+def require_repository(image: Reference) -> None:
+    """Raises only if the repository is known to be missing. The account may push without being allowed to look."""
+    if not (parts := _NAME.fullmatch(image.name)):
+        return
+    location, project, name = parts[1], parts[2].replace("/", ":"), parts[3]
+    service = Service(
+        name="artifactregistry", title="Artifact Registry", project=project, role="roles/artifactregistry.reader"
+    )
+    path = f"projects/{project}/locations/{location}/repositories/{name}"
+    try:
+        RestClient(service).send("read the repository", f"v1/{path}", timeout_s=10)
+    except NotFoundError:
+        raise UnavailableError(
+            f"There is no repository {name} in {location} to push to. Run `gcloud artifacts repositories create "
+            f"{name} --repository-format docker --location {location} --project {project}`."
+        ) from None
+    except MeshmarkError:
+        return
 
 
 class MissingSettingError(BadInputError):
@@ -57,7 +82,7 @@ def cancel_noted_build(run: Run) -> None:
             CloudBuild(run.spec).cancel(RunMonitor(run).owner)
         except MeshmarkError as error:
             # Whatever stopped the build from starting stops this too, and the run's result must still be stored.
-            print(f"{error} If a build is running, it ends at image.timeout.", file=sys.stderr)
+            _log.warning(f"{error} If a build is running, it ends at image.timeout.")
 
 
 def _obtain(spec: Spec, recipe: Recipe, registries: Registries, monitor: BuildMonitor, dry_run: bool) -> Image:

@@ -1,8 +1,8 @@
 """Running git or a builder so that it can be stopped, with everything that it started."""
 
+import logging
 import signal
 import subprocess
-import sys
 import threading
 import time
 from collections import deque
@@ -19,6 +19,7 @@ from components.store.owner import Owner
 _CHECK_S = 1.0
 _GRACE_S = 3.0
 _TAIL_LINES = 20
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -102,4 +103,4 @@ def _collect(output: IO[bytes], tail: deque[str], echo: bool, redactor: Redactor
                 tail.append(line[:300])
                 if echo:
                     with suppress(OSError):  # Nobody is reading, and the builder must not block on us.
-                        print(line, file=sys.stderr, flush=True)
+                        _log.warning(line)

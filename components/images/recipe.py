@@ -15,7 +15,7 @@ import requests
 import images
 from components.images import git, naming
 from components.images.build_monitor import BuildMonitor
-from components.images.context import Entry, content_hash, with_folders
+from components.images.context import ContextFile, content_hash, with_folders
 from components.images.dockerfile import PLATFORM, pin_images
 from components.images.registry import Registries
 from components.images.source import read_source
@@ -40,7 +40,7 @@ class Recipe:
     bases: list[str]
     args: Mapping[str, str]
     target: str | None
-    entries: list[Entry]
+    entries: list[ContextFile]
     facts: Mapping[str, Any]  # About the source. They decide nothing.
     ignored: Sequence[str] = ()  # See Source.
 
@@ -59,10 +59,10 @@ class Recipe:
         more = f" and {len(named) - 5} more" * (len(named) > 5)
         return f"Left out, since git ignores them: {', '.join(named[:5])}{more}. image.include brings one back."
 
-    def workspace(self) -> list[Entry]:
+    def workspace(self) -> list[ContextFile]:
         """What a builder is given: the Dockerfile, and beside it the context."""
         inside = [replace(entry, name=f"{CONTEXT}/{entry.name}") for entry in self.entries]
-        return [Entry(DOCKERFILE, "file", self.dockerfile.encode()), Entry(CONTEXT, "folder"), *inside]
+        return [ContextFile(DOCKERFILE, "file", self.dockerfile.encode()), ContextFile(CONTEXT, "folder"), *inside]
 
     def build_flags(self) -> list[str]:
         """Those that docker, podman and buildah share."""
@@ -169,7 +169,9 @@ def _own_recipe(
         bases=bases,
         args=args,
         target=None,
-        entries=with_folders(Entry(name, "file", file.read_bytes()) for name, file in files.items() if includes(name)),
+        entries=with_folders(
+            ContextFile(name, "file", file.read_bytes()) for name, file in files.items() if includes(name)
+        ),
         facts=git.commit_facts(PACKAGES_ROOT, lambda file: file == label or includes(file)) if is_checkout else {},
     )
 

@@ -8,8 +8,8 @@ import requests
 
 from components.core.clients.google.auth import LOGIN
 from components.core.clients.google.calls import is_transient
-from components.core.errors import MeshmarkError, UnavailableError
-from components.core.retry import TRANSIENT_STATUSES, with_retries
+from components.core.errors import TRANSIENT_STATUSES, MeshmarkError, ServiceError, UnavailableError
+from components.core.retry import Caller
 from components.images.logins import basic_authorization, find_login, is_google_registry
 from components.spec.image_reference import DIGEST, DOCKER_HUB, Reference
 
@@ -21,11 +21,6 @@ _MANIFEST_TYPES = (
     "application/vnd.oci.image.manifest.v1+json",
     "application/vnd.docker.distribution.manifest.v2+json",
 )
-
-
-class _BusyError(requests.RequestException):
-    def __init__(self, code: int) -> None:
-        self.code = code
 
 
 class Registries:
@@ -47,10 +42,7 @@ class Registries:
 
     def find(self, image: Reference) -> Reference | None:
         """None only if the registry says that there is no such image: a refusal is not an absence."""
-        try:
-            response = with_retries(lambda: self._manifest(image), transient=is_transient, timeout_s=TIMEOUT_S)
-        except requests.RequestException as error:
-            raise self._unreachable(image, error) from None
+        response = Caller(TIMEOUT_S).call(lambda: self._manifest(image), lambda error: _explain(image, error))
         if response.status_code == 404:
             return None
         if response.status_code in (401, 403):
@@ -92,18 +84,22 @@ class Registries:
     def _send(self, method: str, url: str, **options: Any) -> requests.Response:
         response = self._session.request(method, url, timeout=_REQUEST_TIMEOUT_S, **options)
         if response.status_code in TRANSIENT_STATUSES:
-            raise _BusyError(response.status_code)
+            raise requests.HTTPError(response=response)
         return response
 
-    def _unreachable(self, image: Reference, error: requests.RequestException) -> UnavailableError:
-        if isinstance(error, _BusyError):
-            problem, fix = f"it keeps answering HTTP {error.code}", "Try again later"
-        elif isinstance(error, requests.exceptions.SSLError):
-            problem = "the TLS handshake failed"
-            fix = f"If it has no TLS, set image.registry=http://{image.registry}; for a private CA, REQUESTS_CA_BUNDLE"
-        else:
-            problem, fix = f"it cannot be reached ({type(error).__name__})", "Check the name and the network"
-        return UnavailableError(f"Cannot look up {image} in its registry: {problem}. {fix}.")
+
+def _explain(image: Reference, error: Exception) -> Exception:
+    if not isinstance(error, requests.RequestException):
+        return error
+    if is_busy := isinstance(error, requests.HTTPError) and error.response is not None:
+        problem, fix = f"it keeps answering HTTP {getattr(error.response, 'status_code', 0)}", "Try again later"
+    elif isinstance(error, requests.exceptions.SSLError):
+        problem = "the TLS handshake failed"
+        fix = f"If it has no TLS, set image.registry=http://{image.registry}; for a private CA, REQUESTS_CA_BUNDLE"
+    else:
+        problem, fix = f"it cannot be reached ({type(error).__name__})", "Check the name and the network"
+    message = f"Cannot look up {image} in its registry: {problem}. {fix}."
+    return ServiceError(message, transient=is_busy or is_transient(error))
 
 
 def _digest(response: requests.Response) -> str | None:

@@ -13,7 +13,7 @@ from components.core.errors import BadInputError, UnavailableError
 from components.core.scratch import scratch_folder
 from components.core.text import near_match
 from components.images import archive, git
-from components.images.context import Entry, Tree
+from components.images.context import ContextFile, Tree
 from components.images.ignore import GitIgnore, refuse_unmatched
 from components.images.repository import check_out, source_folder
 from components.spec.image import source_kind
@@ -28,8 +28,8 @@ _ARCHIVE_ALLOWANCE = 4
 
 @dataclass(frozen=True)
 class Source:
-    entries: list[Entry]
-    control_files: list[Entry]
+    entries: list[ContextFile]
+    control_files: list[ContextFile]
     dockerfile: str | None  # Its text.
     facts: dict[str, Any]  # For the result's environment.
     ignored: list[str]  # The first of the paths that were left out because git ignores them.

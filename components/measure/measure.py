@@ -19,6 +19,7 @@ from components.measure.stragglers import find_stragglers
 from components.measure.table import StepTable, stored_table
 from components.spec.credentials import shown_spec
 from components.store.attempts import Attempt, Cause, End, HostEnd, Start, started_attempts
+from components.store.campaign import campaign_of
 from components.store.logs import last_line_at, whole_log
 from components.store.result import AttemptResult, Environment, HardwareResult, HostResult, Result, TimeParts
 from components.store.run import PRUNED, Pruned, Run
@@ -188,8 +189,10 @@ def _ending(run: Run, ended: Ended) -> tuple[Outcome, str]:
     last = ended[-1][2] if ended else None
     if last and last.outcome not in (None, Outcome.PASSED):
         return Outcome(last.outcome), last.reason
-    # A pipeline step that was lost does not spoil the measurement of a gang that finished all the same.
-    if (halt := run.halted()) and not (last and last.outcome and halt.outcome is Outcome.UNAVAILABLE):
+    # A lost step does not spoil the measurement of a gang that has finished. Nor does a stop during its confirmation.
+    if (halt := run.halted()) and not (
+        last and last.outcome and (halt.outcome is Outcome.UNAVAILABLE or campaign_of(run))
+    ):
         return halt.outcome, halt.reason
     if last and last.outcome:
         return last.outcome, last.reason

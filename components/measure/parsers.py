@@ -10,7 +10,7 @@ from components.core.text import without_colours
 from components.measure.numbers import named_loss
 from components.measure.observations import read_observation
 from components.measure.progress_bars import CURSOR_UP, KerasBars, TqdmBars, bar_in
-from components.measure.samples import Activity, Environment, Loss, Report
+from components.measure.samples import Activity, Loss, ProgramStart, Report
 from components.measure.step_lines import StepLines, find_axlearn, find_json, find_maxtext, pattern_finder
 from components.spec.command import BARS
 from components.spec.model import Spec
@@ -53,7 +53,7 @@ class Parser:
         begun_at, self._last_at = self._last_at, time
         if text.startswith(ENVIRONMENT_PREFIX):  # A new process.
             self._format = self._new_format()
-            return Environment(facts=read_environment(text))
+            return ProgramStart(facts=read_environment(text))
         if (reader := self._format) is None:
             return self._activity(text, time)
         if "\x1b" in text:

@@ -43,7 +43,7 @@ class Loss(Record):
 
 
 @dataclass(slots=True, kw_only=True)
-class Environment(Record):
+class ProgramStart(Record):
     """What the host found out about itself, just before it started the program."""
 
     facts: dict[str, str]

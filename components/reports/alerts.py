@@ -1,6 +1,6 @@
 """Telling people that a benchmark's outcome has changed, that it regressed again, or that it has a new baseline."""
 
-import sys
+import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -19,6 +19,7 @@ from components.store.result import Comparison, Result, Stored
 from components.store.suite_result import SuiteResult
 
 _MOST_REPEATED = 5
+_log = logging.getLogger(__name__)
 
 
 class Unsent(Stored):
@@ -40,14 +41,14 @@ def _why_unsent(send: Callable[[], None]) -> str | None:
     except Exception as error:
         # Only meshmark's own messages are sure not to hold the URL.
         problem = f"The alert was not sent. {error if isinstance(error, MeshmarkError) else type(error).__name__}"
-        print(problem, file=sys.stderr, flush=True)
+        _log.warning(problem)
         return problem
     return None
 
 
 def _send(webhook: str, result: Result, spec: Spec, blobs: Blobs) -> None:
     """An alert stays in the store until it has arrived, so that the next run makes up for a failed one."""
-    folder = history_folder(result.name, "unsent")
+    folder = history_folder(blobs, result.name, "unsent")
     headline = _headline(result, blobs)
     unsent = [f"{folder}/{each}" for each in blobs.children(folder) if not each.startswith(".")]
     if not (headline or unsent):

@@ -16,7 +16,7 @@ _TITLES_IN_ORDER = (
 )
 
 
-class Section(NamedTuple):
+class DigestSection(NamedTuple):
     title: str
     groups: list[tuple[str, list[BenchmarkStatus]]]  # Each after its range of commits, or after nothing.
 
@@ -33,14 +33,14 @@ class Section(NamedTuple):
         return lines
 
 
-def digest_sections(statuses: Sequence[BenchmarkStatus]) -> list[Section]:
+def digest_sections(statuses: Sequence[BenchmarkStatus]) -> list[DigestSection]:
     """Benchmarks with no range come first, so that they do not seem to be part of one. Then the largest group."""
     by_title: dict[str, dict[str, list[BenchmarkStatus]]] = {title: {} for title in _TITLES_IN_ORDER}
     for each in statuses:
         commits = "..".join(commit[:12] for commit in each.commit_range or ())
         by_title[_title(each)].setdefault(commits, []).append(each)
     return [
-        Section(title, sorted(groups.items(), key=lambda group: (bool(group[0]), -len(group[1]))))
+        DigestSection(title, sorted(groups.items(), key=lambda group: (bool(group[0]), -len(group[1]))))
         for title, groups in by_title.items()
         if groups
     ]

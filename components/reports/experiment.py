@@ -19,7 +19,7 @@ def render_experiment_html(result: ExperimentResult, sides: Sides | None, commit
     return render_page(
         "experiment.html",
         result=result,
-        state=result.interrupted or result.verdict,
+        state=result.state,
         verdict=verdict,
         detail=detail,
         about=describe_trials(result),
@@ -33,7 +33,7 @@ def render_experiment_html(result: ExperimentResult, sides: Sides | None, commit
 def render_experiment_markdown(result: ExperimentResult, commits: Sequence[Commit], sides: Sides | None = None) -> str:
     verdict, detail = headline(result.reason)
     blocks = [
-        f"## {as_text(result.name)}: {result.interrupted or result.verdict}",
+        f"## {as_text(result.name)}: {result.state}",
         as_text(verdict),
         as_detail(detail),
         as_table(METRIC_HEADS, gated_rows(result)),

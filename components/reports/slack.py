@@ -1,12 +1,11 @@
 """Messages for a Slack incoming webhook, or for anything that takes the same JSON."""
 
-import time
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
-from components.core.errors import UnavailableError
-from components.core.retry import TRANSIENT_STATUSES, with_retries
+from components.core.errors import TRANSIENT_STATUSES, ServiceError
+from components.core.retry import Caller
 from components.store.result import Result
 from components.store.suite_result import SuiteResult
 
@@ -15,6 +14,7 @@ _LONGEST_HEADER = 150
 _LONGEST_SECTION = 3000
 _REQUEST_TIMEOUT_S = 5.0
 _TIMEOUT_S = 10.0
+_FIX = "Check the URL in the secret behind alerts.webhook. The next run tries again."
 
 
 def slack_message(headline: str, result: Result, missed: Sequence[str] = ()) -> dict[str, Any]:
@@ -67,41 +67,20 @@ def post(url: str, message: dict[str, Any]) -> None:
         with requests.post(
             url.strip(), json=message, timeout=_REQUEST_TIMEOUT_S, allow_redirects=False, stream=True
         ) as reply:
-            if reply.status_code >= 300:
-                error = requests.HTTPError(response=reply)
-                time.sleep(_retry_after_s(error) if _is_transient(error) else 0)
+            if (status := reply.status_code) >= 300:
+                fix = "It is busy or down. The next run tries again." if status in TRANSIENT_STATUSES else _FIX
+                after = reply.headers.get("Retry-After", "")
+                error = ServiceError(f"The webhook answered with status {status}. {fix}", status, retry_after=after)
+                error.transient &= error.retry_after_s < _TIMEOUT_S
                 raise error
 
-    try:
-        with_retries(send, transient=_is_transient, timeout_s=_TIMEOUT_S)
-    except (requests.RequestException, ValueError) as error:
-        status = _status(error)
-        problem = f"answered with status {status}" if status else f"could not be reached ({type(error).__name__})"
-        fix = (
-            "It is busy or down"
-            if status in TRANSIENT_STATUSES
-            else "Check the URL in the secret behind alerts.webhook"
-        )
-        raise UnavailableError(f"The webhook {problem}. {fix}. The next run tries again.") from None
+    def explain(error: Exception) -> Exception:
+        # A reply that timed out may have been posted, so it is left for the next run to mention.
+        problem = f"The webhook could not be reached ({type(error).__name__}). {_FIX}"
+        is_known = isinstance(error, requests.RequestException | ValueError)
+        return ServiceError(problem, transient=isinstance(error, requests.ConnectionError)) if is_known else error
 
-
-def _status(error: BaseException) -> int | None:
-    return getattr(getattr(error, "response", None), "status_code", None)
-
-
-def _retry_after_s(error: BaseException) -> int:
-    """Slack's 429 says how many seconds to stay away."""
-    reply = getattr(error, "response", None)
-    seconds = "" if reply is None else reply.headers.get("Retry-After", "")
-    return int(seconds[:9]) if seconds.isdecimal() else 0
-
-
-def _is_transient(error: BaseException) -> bool:
-    import requests
-
-    # A reply that timed out may have been posted, so it is left for the next run to mention.
-    is_busy = _status(error) in TRANSIENT_STATUSES and _retry_after_s(error) < _TIMEOUT_S
-    return is_busy or isinstance(error, requests.ConnectionError)
+    Caller(_TIMEOUT_S).call(send, explain)
 
 
 def _plain(text: str, most: int) -> dict[str, Any]:

@@ -1,13 +1,12 @@
 """Storing a run's one result, with its reports. Any number of steps may try, and all get the same result."""
 
+import logging
 import time
-import traceback
-from collections.abc import Callable
 
 from components.core.blobs.base import DamagedError, StoreError
 from components.core.errors import MeshmarkError
 from components.core.outcome import Outcome
-from components.gate.confirmation import in_doubt, unconfirmed
+from components.gate.confirmation import is_to_be_confirmed, unconfirmed
 from components.gate.index import record
 from components.gate.verdict import judge
 from components.images.host_image import remove_checkout
@@ -22,26 +21,22 @@ from components.store.attempts import Mark
 from components.store.result import Result
 from components.store.run import ALERT_PROBLEM, MEMBERSHIP, Run
 
-
-def _cut_short(result: Result) -> Result:
-    return unconfirmed(result, "The pipeline ended before an A/B could settle it.")
+_log = logging.getLogger(__name__)
 
 
-def finalize(run: Run, *, unstopped: str = "", confirm: Callable[[Result], Result] = _cut_short) -> Result:
-    """For a run whose gang is gone, unless `unstopped` says why it may not be."""
+def finalize(run: Run, *, unstopped: str = "", judged: tuple[Result, StepTable] | None = None) -> Result:
+    """For a run whose gang is gone, unless `unstopped` says why it may not be. It may be `judged` already."""
     result, table, first = run.result(), None, False
     if result is None:
-        result, table = _judged(run)
-        if run.spec.gate.confirm and in_doubt(result) and not result.drill:
-            result = confirm(result)
-            if (halt := run.halted()) and halt.outcome is Outcome.CANCELLED:
-                result, table = _judged(run)
+        result, table = judged or judge_run(run)
+        if not judged and is_to_be_confirmed(result, run.spec):
+            result = unconfirmed(result, "The pipeline ended before an A/B could settle it.")
         result = result.model_copy(update={"notes": [unstopped, *result.notes]}) if unstopped else result
         first = run.blobs.create(run.name("result.json"), result.model_dump_json(indent=1).encode())
         result = result if first else run.result() or result
     # Whoever stored the result may have died before finishing.
     if first or not run.is_closed():
-        _publish(run, result, table or _judged(run)[1])
+        _publish(run, result, table or judge_run(run)[1])
         _alert(run, result)
         if not unstopped:
             remove_checkout(run)
@@ -57,13 +52,13 @@ def _alert(run: Run, result: Result) -> None:
         run.blobs.write(run.name(ALERT_PROBLEM), problem.encode())
 
 
-def _judged(run: Run) -> tuple[Result, StepTable]:
+def judge_run(run: Run) -> tuple[Result, StepTable]:
     try:
         result, table = measure(run)
         return with_commits(run, judge(result, run.spec, run.blobs)), table
     except Exception as error:  # Whatever went wrong, the run must still end in a result.
         if not isinstance(error, MeshmarkError):
-            traceback.print_exc()
+            _log.exception("meshmark broke.")
         result = unmeasured(run)
         problem = f"The run could not be evaluated: {error}"
         if result.outcome is Outcome.PASSED:

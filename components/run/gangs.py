@@ -1,5 +1,6 @@
 """From a spec and an attempt's number to the gang that a target starts."""
 
+import logging
 import time
 
 from components.core.errors import MeshmarkError
@@ -10,6 +11,7 @@ from components.workloads.registry import open_workload
 
 # The hosts' own deadline falls after the watchdog's, which can give a better reason.
 _MARGIN_S = 60.0
+_log = logging.getLogger(__name__)
 
 
 def expiry(spec: Spec, *, now: float, admitted_at: float | None = None) -> float:
@@ -46,6 +48,6 @@ def remove_expired_gangs(target: Target) -> None:
     """Before each launch, since no engine guarantees an earlier run's exit task."""
     try:
         for name in target.remove_expired(time.time()):
-            print(f"Removed {name}, which an earlier run left past its deadline.")
+            _log.info(f"Removed {name}, which an earlier run left past its deadline.")
     except MeshmarkError as error:
-        print(f"Could not look for expired workloads: {error}")
+        _log.info(f"Could not look for expired workloads: {error}")

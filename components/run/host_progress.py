@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from components.core.logs import LogLine
 from components.core.text import without_colours
 from components.measure.observations import Observation, Observed
-from components.measure.samples import Activity, Drawing, Environment, Loss, Report
+from components.measure.samples import Activity, Drawing, Loss, ProgramStart, Report
 from trainer.records import Failed, Heartbeat, Joined, Phase, Preempted, Record, Started, Step, Summary
 
 _PHASES = list(Phase)
@@ -75,9 +75,9 @@ class HostProgress:
         if isinstance(record, Observation):
             self.observed.see(record)
             return
-        if isinstance(record, Started | Environment):  # A new process, after a re-admission.
+        if isinstance(record, Started | ProgramStart):  # A new process, after a re-admission.
             vars(self).update(vars(HostProgress(has_first_line=True)))
-            if isinstance(record, Environment):
+            if isinstance(record, ProgramStart):
                 return
         self.heard_at = line.time
         if (record.advances or record.rest.strip()) if isinstance(record, Activity) else line.text:

@@ -12,12 +12,10 @@ from typing import NamedTuple
 from components.core.blobs.base import Blobs, DamagedError, absolute
 from components.core.text import Warn
 from components.gate.index import parse_time
-from components.store.experiment import Experiment
+from components.store.campaign import LEDGERS, Suite
 from components.store.ledger import RUN_ID, Ledger
 from components.store.run import PIPELINE_LOG, PRUNED, Pruned, Run
-from components.store.suite import Suite
 
-_KINDS = (Run, Experiment, Suite)
 _BULK = ("output", "checkpoints", PIPELINE_LOG)
 _RUN_FOLDER = re.compile(rf"{Run.folder}/{RUN_ID.pattern}")
 _RUN_PART = re.compile(rf"{_RUN_FOLDER.pattern}(?:/[^/]+)?")
@@ -33,7 +31,7 @@ class Removal(NamedTuple):
 def prune(blobs: Blobs, before: float, warn: Warn, *, dry_run: bool) -> Iterator[Removal]:
     """What ended before that time. Each is yielded when it is done. A later call finishes one that was cut short."""
     old, in_use = [], _InUse(blobs)
-    for kind in _KINDS:
+    for kind in LEDGERS:
         for ledger in (kind(blobs, each) for each in blobs.children(kind.folder) if RUN_ID.fullmatch(each)):
             try:
                 if (pruned := ledger.read(PRUNED, Pruned)) and pruned.is_complete:
@@ -107,7 +105,7 @@ class _InUse:
 
     def includes(self, ledger: Ledger) -> bool:
         """It looks anew each time, since pruning may take hours."""
-        live = [each for kind in _KINDS for each in kind.unfinished(self._blobs)]
+        live = [each for kind in LEDGERS for each in kind.unfinished(self._blobs)]
         for each in live:
             self.add(each)
         parents = {each.id for each in live if not isinstance(each, Run)}

@@ -1,5 +1,6 @@
 """Everything that can be known to stop a run before its hosts start."""
 
+import logging
 import os
 import time
 from collections.abc import Sequence
@@ -20,6 +21,8 @@ from components.store.run import Readiness, Run
 from components.targets.base import Gang, Target
 from components.targets.registry import open_target
 from components.workloads.registry import open_workload
+
+_log = logging.getLogger(__name__)
 
 
 def prospective_gang(spec: Spec, run_id: str) -> Gang:
@@ -47,7 +50,7 @@ def await_readiness(run: Run) -> None:
         progress_writer.say("check-ready", f"Not ready yet: {blocking[0].message}")
         time.sleep(min(left, 5 * target.poll_s))
     for finding in findings:
-        print(f"{finding.level}: {describe_finding(finding)}")
+        _log.info(f"{finding.level}: {describe_finding(finding)}")
     warnings = [describe_finding(finding) for finding in findings if finding.level is Level.WARNING]
     facts = {name: value for finding in findings for name, value in finding.facts.items()}
     run.create("readiness.json", Readiness(warnings=warnings, environment=facts))
@@ -96,11 +99,8 @@ def _image(spec: Spec) -> list[Finding]:
     if not spec.target.needs_image and (ignored := spec.image.ignored_keys(spec)):
         problem = f"These hosts run their machines' own software, so this has no effect: {', '.join(ignored)}."
         return [Finding(Level.WARNING, "image", problem)]
-    parts = (warning.partition(". ") for warning in describe_image(spec).get("warnings", []))
-    return [
-        Finding(Level.WARNING, "image", f"{problem}, so a run that must build one ends unavailable.", fix)
-        for problem, _, fix in parts
-    ]
+    problem = "A run that must build its image ends unavailable."
+    return [Finding(Level.WARNING, "image", problem, missing) for missing in describe_image(spec).get("warnings", [])]
 
 
 def _secrets(spec: Spec) -> list[Finding]:

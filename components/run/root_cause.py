@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from components.core.outcome import Outcome
 from components.core.text import name_hosts, printable
+from components.run.crashes import diagnose_crash
 from components.run.facts import Ending, Facts, Wait
 from components.run.host_progress import HostProgress
-from components.run.last_words import read_last_words
 from components.store.attempts import OF_A_NODE, Cause
 from components.targets.base import FailureReason, HostState, HostStatus
 from trainer.records import EXIT_PREEMPTED
@@ -26,7 +26,7 @@ class _Failure:
     cause: Cause | None  # None: it only lost a peer.
     at: float
     what: str
-    may_be_an_echo: bool = False
+    may_follow_a_peer: bool = False
 
 
 def root_cause(facts: Facts) -> Ending | Wait | None:
@@ -55,7 +55,7 @@ def root_cause(facts: Facts) -> Ending | Wait | None:
     assert first.cause is not None
     if first.cause is Cause.PREEMPTED and not settled:
         return Wait("Preempted; waiting for the hosts to save and exit", host_failed=True)
-    if first.may_be_an_echo and not settled:
+    if first.may_follow_a_peer and not settled:
         return Wait(f"Host {first.host} failed in JAX's runtime; finding out whether a peer was lost", host_failed=True)
     if hosts[first.host].failure is FailureReason.MAYBE_LOST:
         tied = [host for host, status in enumerate(hosts) if status.failure is FailureReason.MAYBE_LOST]
@@ -116,10 +116,10 @@ def _was_terminated(status: HostStatus, facts: Facts) -> bool:
 
 
 def _crash(host: int, status: HostStatus, seen: HostProgress, at: float) -> _Failure:
-    words = read_last_words(seen, status.exit_code, at)
+    words = diagnose_crash(seen, status.exit_code, at)
     said = f": {printable(words.text.splitlines()[0])[:300].rstrip('.')}" if words.text else ""
     what = _IN_WORDS.get(words.cause) or how_it_ended(status.exit_code)
-    return _Failure(host, words.cause, at, what + said, words.may_be_an_echo)
+    return _Failure(host, words.cause, at, what + said, words.may_follow_a_peer)
 
 
 def how_it_ended(exit_code: int | None) -> str:

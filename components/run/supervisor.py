@@ -1,6 +1,7 @@
 """The reconcile that any step may run: observe the gang, decide, and act so that acting twice does no harm."""
 
 import itertools
+import logging
 import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
@@ -14,10 +15,8 @@ from components.core.redaction.redactor import Redactor
 from components.run.decide import decide
 from components.run.facts import Ending, Facts, Wait
 from components.run.gangs import expiry, make_gang
-from components.run.lease import Lease
-from components.run.log_budget import for_a_look, for_an_ending
-from components.run.log_follower import Listener, LogFollower
-from components.run.pace import until_next_look
+from components.run.log_follower import Listener, LogFollower, for_a_look, for_an_ending
+from components.run.pace import Lease, until_next_look
 from components.spec.credentials import redactor_for
 from components.store.attempts import (
     Attempt,
@@ -32,7 +31,7 @@ from components.store.attempts import (
     started_attempts,
 )
 from components.store.run import Image, Run
-from components.targets.base import Gang, GangState, GangStatus, HostState, KeepsLastWords, Target
+from components.targets.base import Gang, GangState, GangStatus, HostState, KeepsFinalOutput, Target
 from components.targets.registry import open_target
 from components.workloads.registry import open_workload
 
@@ -41,6 +40,7 @@ TAKEOVER_S = 30.0
 _LONGEST_UNSAVED_S = 30.0
 # Above this many hosts, steps take turns at reading every host's log.
 _FEW_HOSTS = 32
+_log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -288,15 +288,15 @@ class Supervisor:
         current.ended_hosts |= {host for host, each in enumerate(end.hosts) if each.exit_code is not None}
         try:
             unread = self._copy_logs(current, range(current.gang.hosts), end.cause)
-            self._copy_last_words(current, end, unread)
+            self._copy_final_output(current, end, unread)
         finally:
             self._target.stop(current.gang)
         current.attempt.enter("gone", Gone(at=self._clock(), unread=unread))
 
-    def _copy_last_words(self, current: _Current, end: End, unread: Collection[int]) -> None:
+    def _copy_final_output(self, current: _Current, end: End, unread: Collection[int]) -> None:
         """What the hosts print while they are being stopped, such as where they were stuck."""
         running = set(range(current.gang.hosts)).difference(current.ended_hosts, unread)
-        if not (running and isinstance(self._target, KeepsLastWords)):
+        if not (running and isinstance(self._target, KeepsFinalOutput)):
             return
         hosts = sorted(running, key=lambda host: (host not in end.blamed, host))
         try:
@@ -324,7 +324,7 @@ class Supervisor:
         except StoreError:
             raise
         except MeshmarkError as error:  # A log that cannot be read must not keep the hosts running.
-            print(f"Some log lines could not be read: {error}", flush=True)
+            _log.info(f"Some log lines could not be read: {error}")
         current.logs.save(hosts)
         return unread
 

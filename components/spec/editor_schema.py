@@ -1,15 +1,31 @@
 """The JSON Schema of a spec as it may be written, which is looser than the spec as it is held."""
 
+import ast
+import inspect
+from functools import cache
+from itertools import pairwise
 from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
-from components.spec.base import OneOrMany
-from components.spec.descriptions import descriptions
+from components.spec.base import OneOrMany, Section
 from components.spec.model import Spec
 
 _NUMBER = r"^\s*[-+]?(\d[\d_]*\.?\d*|\.\d+)([eE][-+]?\d+)?\s*$"
 _BOOLEAN_WORDS = ("true", "false", "yes", "no", "on", "off", "t", "f", "y", "n", "0", "1")
+
+
+@cache
+def descriptions(section: type[Section]) -> dict[str, str]:
+    """The strings under its fields. Pydantic's own reading would add a sixth to the start of every process."""
+    found = {}
+    for owner in reversed([each for each in section.__mro__ if issubclass(each, Section)]):
+        (definition,) = ast.parse(inspect.getsource(owner)).body
+        for statements in pairwise(getattr(definition, "body", ())):
+            match statements:
+                case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
+                    found[name] = inspect.cleandoc(text)
+    return found
 
 
 def editor_schema() -> dict[str, Any]:

@@ -1,4 +1,7 @@
-"""Files of NAME=VALUE lines. Nothing in them is expanded."""
+"""Files of NAME=VALUE lines. Nothing in them is expanded.
+
+python-dotenv misreads lines that are meant for a shell, such as `export A=1 B=2`, and says nothing.
+"""
 
 import re
 

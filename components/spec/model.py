@@ -192,6 +192,9 @@ class Spec(Section):
     def own_metrics(self) -> dict[str, OwnMetric]:
         return (self.workload.metrics if self.workload.kind == "command" else None) or {}
 
+    def with_image(self, **keys: str | None) -> "Spec":
+        return self.model_copy(update={"image": self.image.model_copy(update=keys)})
+
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
         hosts = self.machines.total_hosts

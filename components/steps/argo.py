@@ -16,7 +16,7 @@ from components.core.errors import MeshmarkError
 from components.core.retry import within
 from components.spec.kubernetes import KubernetesSection
 from components.spec.model import Spec
-from components.steps.engine_env import KFP_POD
+from components.steps.environment import KFP_POD
 
 _WORKFLOWS = Resource("argoproj.io/v1alpha1", "workflows")
 LOOKUP_TIMEOUT_S = 10.0

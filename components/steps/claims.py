@@ -3,21 +3,35 @@
 import hashlib
 import itertools
 import json
-import os
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from components.core.blobs.base import Blobs
 from components.core.errors import MeshmarkError
-from components.steps.engine_env import remote_engine
+from components.steps.environment import remote_engine
+from components.steps.parameters import decode
 from components.store.ledger import Ledger
 from components.store.result import Stored
 from components.store.run import Run
 
-# The components set these, since the signatures in `kfp_tasks` never change.
-_STEP_VARIABLE = "MESHMARK_STEP"
-_TASK_VARIABLE = "MESHMARK_TASK_ID"
-_REPORT_ONLY_VARIABLE = "MESHMARK_REPORT_ONLY"
 _FIRST_STEPS = ("build-image", "check-ready")
+
+
+class Request(NamedTuple):
+    """The inputs of the first steps and of the exit task, as the engine gives them."""
+
+    spec: str = ""
+    overrides: str = ""
+    site: str = ""
+    run_id: str = ""
+    engine_run_id: str = ""
+    compiled: str = ""  # See `compiled_overrides`.
+    task_id: str = ""
+    report_only: bool = False
+
+    @property
+    def own_id(self) -> str:
+        return decode(self.run_id) or self.engine_run_id
 
 
 class SameCopyError(MeshmarkError):
@@ -33,13 +47,15 @@ class Claim(Stored):
     report_only: bool = False
 
 
-def own_claim(engine_run_id: str, *parameters: str) -> Claim:
+def own_claim(request: Request) -> Claim:
     engine = remote_engine()
     return Claim(
-        engine_run_id=engine_run_id,
+        engine_run_id=request.engine_run_id,
         engine=engine.name if engine else None,
-        parameters=_digest(json.dumps(parameters)),
-        report_only=bool(os.environ.get(_REPORT_ONLY_VARIABLE)),
+        parameters=_digest(
+            json.dumps([request.spec, request.compiled, request.overrides, request.site, request.run_id])
+        ),
+        report_only=request.report_only,
     )
 
 
@@ -52,13 +68,12 @@ def is_claimed(run: Ledger) -> bool:
     return claim_of(run) is not None
 
 
-def take_step(run: Run) -> bool:
+def take_step(run: Run, step: str, request: Request) -> bool:
     """Whether this task is the one that does its step for the run, among copies with the same parameters.
 
     Such copies may only follow each other, since no step could tell its own run from the other's.
     """
-    step, mine = os.environ.get(_STEP_VARIABLE, "plan"), _own_task()
-    name = run.name(f"tasks/{step}")
+    name, mine = run.name(f"tasks/{step}"), _digest(request.task_id)
     if run.blobs.create(name, mine.encode()) or run.blobs.read(name) == mine.encode():
         return True
     if run.is_closed():
@@ -91,21 +106,17 @@ def claimed_runs(blobs: Blobs, run_id: str, mine: Claim) -> list[Run]:
     ]
 
 
-def runs_to_finish(runs: list[Run]) -> list[Run]:
+def runs_to_finish(runs: list[Run], request: Request) -> list[Run]:
     """For an exit task, which cannot tell its run from that of a copy with the same parameters.
 
     So each takes those that are over, and the last one takes all.
     """
     blobs, folder = runs[0].blobs, runs[0].name("exit-tasks")
-    blobs.create(f"{folder}/{_own_task()}", b"")
+    blobs.create(f"{folder}/{_digest(request.task_id)}", b"")
     refused = max(sum(len(blobs.children(run.name(f"refused/{step}"))) for run in runs) for step in _FIRST_STEPS)
     if len(blobs.children(folder)) >= len(runs) + refused:
         return runs
     return [run for run in runs if run.is_closed() or run.halted()]
-
-
-def _own_task() -> str:
-    return _digest(os.environ.get(_TASK_VARIABLE, ""))
 
 
 def _digest(text: str) -> str:

@@ -2,41 +2,45 @@
 
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import Any
 
 from components.core.blobs.base import StoreError
 from components.core.blobs.store import open_blobs
 from components.core.errors import BadInputError, CancelledError, MeshmarkError
-from components.steps.claims import runs_to_finish, turn_away_tasks
-from components.steps.parameters import decode
+from components.core.retry import restarting_on_error
+from components.steps.claims import Request, runs_to_finish, turn_away_tasks
+from components.steps.evaluate import finish
+from components.steps.parameters import encode
 from components.steps.plan import open_and_claim, planned_runs, spec_from_parameters
 from components.steps.step_context import (
-    abandon_gang,
-    close_run,
+    abandon_ledger,
+    close_ledger,
     copy_artifact,
-    plain_errors,
+    step_of,
     why_pipeline_ended,
     workflow_of_step,
 )
+from components.steps.train_host import follow_hosts
 from components.store.attempts import Attempt
 from components.store.run import Run
 
 
-def clean_up(spec: str, overrides: str, site: str, run_id: str, engine_run_id: str, report: str) -> None:
-    with plain_errors():
-        try:
-            runs = _found_or_opened(spec, overrides, site, run_id, engine_run_id)
-        except StoreError:
-            _abandon(spec, overrides, site, decode(run_id) or engine_run_id)
-            raise
-        if not runs:
-            Path(report).write_text("<p>No run was started. The check-ready step's log says why.</p>")
-            return
-        with suppress(StoreError):  # Closing them stops the hosts even then.
-            runs = runs_to_finish(runs)
-        Path(report).write_text("<p>The exit task of this benchmark's other copy finishes its run.</p>")
-        with ExitStack() as stack:  # Each is finished, whatever becomes of the others.
-            for run in reversed(runs):
-                stack.callback(_finish, run, report)
+def clean_up(report: Any, **inputs: Any) -> None:
+    request = Request(**inputs)
+    try:
+        runs = _found_or_opened(request)
+    except StoreError:
+        _abandon(request)
+        raise
+    if not runs:
+        Path(report.path).write_text("<p>No run was started. The check-ready step's log says why.</p>")
+        return
+    with suppress(StoreError):  # Closing them stops the hosts even then.
+        runs = runs_to_finish(runs, request)
+    Path(report.path).write_text("<p>The exit task of this benchmark's other copy finishes its run.</p>")
+    with ExitStack() as stack:  # Each is finished, whatever becomes of the others.
+        for run in reversed(runs):
+            stack.callback(_finish, run, report.path)
 
 
 def _finish(run: Run, report: str) -> None:
@@ -46,7 +50,7 @@ def _finish(run: Run, report: str) -> None:
                 _take_over(run)
     finally:
         if not run.is_surely_closed():
-            close_run(run, *why_pipeline_ended())
+            close_ledger(run, *why_pipeline_ended())
     turn_away_tasks(run)
     copy_artifact(run, "report.html", report)
 
@@ -59,24 +63,24 @@ def _is_still_wanted(run: Run) -> bool:
 
 def _take_over(run: Run) -> None:
     """KFP does not retry a step that was killed, and only at times one whose pod was deleted."""
-    from components.steps.take_over import follow_and_finalize  # Few runs need it.
+    with step_of(encode(run.uri()), "clean-up"):
+        restarting_on_error(lambda: follow_hosts(run, range(run.spec.machines.total_hosts)))
+        finish(run)
 
-    follow_and_finalize(run)
 
-
-def _found_or_opened(*parameters: str) -> list[Run]:
+def _found_or_opened(request: Request) -> list[Run]:
     """A pipeline that ended before any step had opened the run gets a result too, unless its input is bad."""
-    if runs := planned_runs(*parameters):
+    if runs := planned_runs(request):
         return runs
     with suppress(BadInputError, CancelledError):
-        open_and_claim(*parameters)
-    return planned_runs(*parameters)
+        open_and_claim(request, "clean-up")
+    return planned_runs(request)
 
 
-def _abandon(spec: str, overrides: str, site: str, run_id: str) -> None:
+def _abandon(request: Request) -> None:
     """With the store away, a spec that is in the parameters themselves still names the gang."""
     with suppress(MeshmarkError):
-        resolved = spec_from_parameters(spec, overrides, site)
-        run = Run(open_blobs(resolved.results), run_id)
+        resolved = spec_from_parameters(request)
+        run = Run(open_blobs(resolved.results), request.own_id)
         run.spec = resolved
-        abandon_gang(run)
+        abandon_ledger(run)

@@ -1,32 +1,31 @@
 """Step `evaluate`: store the result, and fill the engine's artifacts."""
 
-from collections.abc import Callable
+from typing import Any
 
 from components.run.finalize import finalize
-from components.steps.engine_env import owner_of_trials
+from components.steps.launch import parse_item
 from components.steps.step_context import copy_artifact, step_of
 from components.store.progress import ProgressWriter
 from components.store.result import Result
 from components.store.run import Run
 
 
-def evaluate(run_parameter: str, log_metric: Callable[[str, float], None], summary: str, report: str) -> str:
-    """`summary` and `report` are the artifacts' paths. Returns the outcome."""
-    with step_of(run_parameter, "evaluate") as run:
+def evaluate(hosts: list[str], metrics: Any, summary: Any, report: Any) -> tuple[str, str, str]:
+    """Returns the outcome, the run's id, and where its result is."""
+    with step_of(parse_item(hosts[0])[1], "evaluate") as run:
         ProgressWriter(run).say("evaluate")
-        result = finalize_confirmed(run)
+        result = finish(run)
         for name, value in result.metrics.items():
-            log_metric(name, value)
-        copy_artifact(run, "summary.md", summary)
-        copy_artifact(run, "report.html", report)
+            metrics.log_metric(name, value)
+        copy_artifact(run, "summary.md", summary.path)
+        copy_artifact(run, "report.html", report.path)
         print(f"{result.outcome}: {result.reason}")
-        return str(result.outcome)
+        return str(result.outcome), run.id, run.uri("result.json")
 
 
-def finalize_confirmed(run: Run) -> Result:
-    def settle(result: Result) -> Result:
-        from components.campaigns.experiments.confirm import confirm  # Few runs need it.
+def finish(run: Run) -> Result:
+    if not run.spec.gate.confirm:
+        return finalize(run)
+    from components.campaigns.driver import finish_run  # Few runs need it.
 
-        return confirm(run, result, owner_of_trials())
-
-    return finalize(run, confirm=settle)
+    return finish_run(run)

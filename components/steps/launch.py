@@ -1,12 +1,46 @@
-"""What `build-image` and `check-ready` each do last: start all hosts as one gang, if the other is done too."""
+"""Steps `build-image` and `check-ready`. The one that ends second starts all hosts as one gang."""
 
+from typing import Any
+
+from components.images.host_image import obtain_image
 from components.run.gangs import remove_expired_gangs
+from components.run.readiness import await_readiness
 from components.run.supervisor import Supervisor
-from components.steps.build_image import is_built
+from components.steps.claims import Request
+from components.steps.parameters import encode
+from components.steps.plan import plan
 from components.steps.step_context import step_before_training
 from components.store.progress import ProgressWriter
 from components.targets.base import MAX_FOLLOWERS
 from components.targets.registry import open_target
+
+_BUILT = "built"  # The command that submits a run may store the image long before the step has done its part.
+
+
+def build_and_launch(**inputs: Any) -> str:
+    image = build_image(run_parameter := plan(Request(**inputs), "build-image"))
+    launch(run_parameter)
+    return image
+
+
+def check_and_launch(**inputs: Any) -> list[str]:
+    check_ready(run_parameter := plan(Request(**inputs), "check-ready"))
+    return launch(run_parameter)
+
+
+def build_image(run_parameter: str) -> str:
+    """Returns the image's digest reference, or `none`. The first one stored is what every attempt runs."""
+    with step_before_training(run_parameter, "build-image") as run:
+        run.raise_if_halted()
+        image = run.image() or run.get_or_create("image.json", obtain_image(run))
+        run.blobs.create(run.name(_BUILT), b"")
+        return encode(image.ref or "none")
+    return "none"
+
+
+def check_ready(run_parameter: str) -> None:
+    with step_before_training(run_parameter, "check-ready") as run:
+        await_readiness(run)
 
 
 def launch(run_parameter: str) -> list[str]:
@@ -14,7 +48,7 @@ def launch(run_parameter: str) -> list[str]:
     with step_before_training(run_parameter, "launch") as run:
         run.raise_if_halted()
         hosts = run.spec.machines.total_hosts
-        if is_built(run) and run.readiness():
+        if run.blobs.read(run.name(_BUILT)) is not None and run.readiness():
             ProgressWriter(run).say("launch", f"Starting {hosts} host{'s' if hosts > 1 else ''}")
             remove_expired_gangs(target := open_target(run.spec))
             Supervisor(run, target=target).launch()

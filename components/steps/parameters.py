@@ -10,7 +10,6 @@ import shlex
 from urllib.parse import quote, unquote
 
 _PREFIX = "encoded:"
-_COMPILED = "compiled:"
 _HARMLESS = re.compile(r"(?!true$|false$|null$|NaN$|Infinity$)[A-Za-z/][\w ./:=,@+-]*", re.ASCII)
 _REWRITTEN = {"python3": "python%33", "kfp-workspace": "kfp%2Dworkspace"}
 
@@ -34,17 +33,14 @@ def decode(parameter: str) -> str:
 
 
 def compiled_overrides(spec: str, words: str) -> str:
-    """The line that a step puts before the parameter `overrides`. `spec` is the default of that parameter."""
-    return f"{_COMPILED}{_digest(spec)} {encode(words)}"
+    """The steps' input `compiled`. `spec` is the default of that parameter."""
+    return f"for {_digest(spec)} {encode(words)}"
 
 
-def override_words(spec: str, overrides: str) -> list[str]:
+def override_words(spec: str, compiled: str, own: str) -> list[str]:
     """A run's overrides add to those that were compiled in, unless they are for another spec."""
-    if not overrides.startswith(_COMPILED):
-        return shlex.split(decode(overrides))
-    line, _, own = overrides.removeprefix(_COMPILED).partition("\n")
-    digest, _, compiled = line.partition(" ")
-    kept = compiled if digest == _digest(spec) or not own else ""
+    digest, _, words = compiled.removeprefix("for ").partition(" ")
+    kept = words if digest == _digest(spec) or not own else ""
     return [*shlex.split(decode(kept)), *shlex.split(decode(own))]
 
 

@@ -4,71 +4,87 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 from components.core.blobs.base import Blobs, StoreError
 from components.core.blobs.store import open_blobs
 from components.core.errors import BadInputError, CancelledError, MeshmarkError, UnavailableError
 from components.core.outcome import Outcome
 from components.core.variables import OWNER_VARIABLE
-from components.spec.credentials import refuse, withheld_keys
+from components.spec import credentials
 from components.spec.load import load_spec, read_text, site_results
 from components.spec.model import Spec
 from components.steps import remote_checks
-from components.steps.claims import Claim, claim_of, claimed_runs, is_claimed, own_claim, runs_of_copies, take_step
-from components.steps.engine_env import remote_engine
+from components.steps.claims import (
+    Claim,
+    Request,
+    claim_of,
+    claimed_runs,
+    is_claimed,
+    own_claim,
+    runs_of_copies,
+    take_step,
+)
+from components.steps.environment import remote_engine
 from components.steps.parameters import decode, encode, override_words
-from components.steps.step_context import plain_errors
-from components.steps.step_env import version_mismatch
+from components.steps.step_context import close_ledger
 from components.store.progress import Progress, ProgressWriter, read_progress
 from components.store.run import Run
 
 
-def plan(spec: str, overrides: str, site: str, run_id: str, engine_run_id: str) -> str:
+def plan(request: Request, step: str) -> str:
     """Returns the run's folder, through which later steps find everything else."""
-    with plain_errors():
-        run = open_and_claim(spec, overrides, site, run_id, engine_run_id)
-        message = f"Run {run.id} of {run.spec.name} is in {run.uri()}"
-        print(message, flush=True)
-        with suppress(StoreError):
-            if read_progress(run) is None:  # The other step may be well ahead.
-                ProgressWriter(run).update(Progress(stage="plan", message=message))
-        return encode(run.uri())
+    run = open_and_claim(request, step)
+    message = f"Run {run.id} of {run.spec.name} is in {run.uri()}"
+    print(message, flush=True)
+    with suppress(StoreError):
+        if read_progress(run) is None:  # The other step may be well ahead.
+            ProgressWriter(run).update(Progress(stage="plan", message=message))
+    return encode(run.uri())
 
 
-def open_and_claim(spec: str, overrides: str, site: str, run_id: str, engine_run_id: str) -> Run:
-    mismatch, submitted = version_mismatch(), _submitted(decode(spec), decode(run_id))
+def refuse(reason: str, **inputs: Any) -> None:
+    """Ends the run for this reason, as far as its inputs can be understood."""
+    request = Request(**{name: value for name, value in inputs.items() if name in Request._fields})
+    _tell_submitter(_submitted(request), reason)
+    for run in planned_runs(request) or [open_and_claim(request, "refusal")]:
+        close_ledger(run, Outcome.UNAVAILABLE, reason)
+
+
+def open_and_claim(request: Request, step: str) -> Run:
+    submitted = _submitted(request)
     opened_uri = submitted.uri() if submitted and submitted.exists() else None
-    mine = own_claim(engine_run_id, spec, overrides, site, run_id)
     try:
-        resolved = _accepted(spec, overrides, site)
+        resolved = _accepted(spec_from_parameters(request))
     except BadInputError as error:
         with suppress(MeshmarkError):  # The spec's files may have changed or gone since the other step read them.
-            for run in planned_runs(spec, overrides, site, run_id, engine_run_id):
-                if not mismatch and claim_of(run) == mine and take_step(run):
+            for run in planned_runs(request):
+                if claim_of(run) == own_claim(request) and take_step(run, step, request):
                     return run
-        reason = mismatch or str(error)
-        _tell_submitter(submitted, reason)
-        raise BadInputError(reason) from None
-    candidates = runs_of_copies(open_blobs(resolved.results), decode(run_id) or engine_run_id)
-    run = next(each for each in candidates if _take(each, resolved, mine, is_opened=each.uri() == opened_uri))
-    if mismatch:  # Only an open run gets a result and an alert, and nobody watches a schedule's steps.
-        run.halt(Outcome.UNAVAILABLE, mismatch)
-        raise BadInputError(mismatch)
-    return run
+        _tell_submitter(submitted, str(error))
+        raise
+    candidates = runs_of_copies(open_blobs(resolved.results), request.own_id)
+    return next(
+        run
+        for run in candidates
+        if _take(run, resolved, own_claim(request), is_opened=run.uri() == opened_uri) and take_step(run, step, request)
+    )
 
 
-def spec_from_parameters(spec: str, overrides: str, site: str) -> Spec:
+def spec_from_parameters(request: Request) -> Spec:
+    return load_spec(decode(request.spec), _overrides(request), site=decode(request.site))
+
+
+def _overrides(request: Request) -> list[str]:
     try:
-        words = override_words(spec, overrides)
+        return override_words(request.spec, request.compiled, request.overrides)
     except ValueError as error:
         raise BadInputError(f"The parameter overrides takes shell-quoted KEY=VALUE words: {error}.") from None
-    return load_spec(decode(spec), words, site=decode(site))
 
 
-def _accepted(spec: str, overrides: str, site: str) -> Spec:
-    resolved = spec_from_parameters(spec, overrides, site)
+def _accepted(resolved: Spec) -> Spec:
     if OWNER_VARIABLE not in os.environ:  # Only `meshmark run` can hand a credential from step to step.
-        refuse(withheld_keys(resolved), "a pipeline's parameters")
+        credentials.refuse(credentials.withheld_keys(resolved), "a pipeline's parameters")
     if (engine := remote_engine()) is None:
         return resolved
     checks = (remote_checks.local_dependencies, remote_checks.missing_settings, remote_checks.missing_uploads)
@@ -86,7 +102,7 @@ def _take(run: Run, spec: Spec, mine: Claim, *, is_opened: bool) -> bool:
             run.open(spec)
     except BadInputError:
         if (other := claim_of(run)) == mine:  # The spec as the other step read it stands.
-            return take_step(run)
+            return True
         is_unnamed = run.id.startswith(mine.engine_run_id)  # Then it may be claimed at any moment.
         if is_unnamed or (other and other.engine_run_id == mine.engine_run_id):
             return False
@@ -97,12 +113,13 @@ def _take(run: Run, spec: Spec, mine: Claim, *, is_opened: bool) -> bool:
     if not run.exists():
         run.blobs.remove(run.name("claim.json"))
         raise CancelledError(f"Run {run.id} was withdrawn by the command that submitted it.")
-    return claim == mine and take_step(run)
+    return claim == mine
 
 
-def _submitted(spec: str, run_id: str) -> Run | None:
+def _submitted(request: Request) -> Run | None:
     """`meshmark run` opens the run itself, and gives the spec in its folder."""
-    return Run.at(spec.removesuffix("/spec.json")) if spec.endswith(f"/runs/{run_id}/spec.json") else None
+    spec = decode(request.spec)
+    return Run.at(spec.removesuffix("/spec.json")) if spec.endswith(f"/runs/{request.own_id}/spec.json") else None
 
 
 def _tell_submitter(run: Run | None, reason: str) -> None:
@@ -111,23 +128,22 @@ def _tell_submitter(run: Run | None, reason: str) -> None:
             run.halt(Outcome.UNAVAILABLE, reason)
 
 
-def planned_runs(spec: str, overrides: str, site: str, run_id: str, engine_run_id: str) -> list[Run]:
+def planned_runs(request: Request) -> list[Run]:
     """The runs that `plan` opened with these parameters: none if it refused them, and one for each copy otherwise.
 
     A spec in a file or bucket may have changed or gone since, so the site's own store is searched too.
     """
-    spec_text, name = decode(spec), decode(run_id) or engine_run_id
-    mine = own_claim(engine_run_id, spec, overrides, site, run_id)
+    spec_text, name, mine = decode(request.spec), request.own_id, own_claim(request)
     stores: list[Callable[[], Blobs | None]] = [
-        lambda: submitted.blobs if (submitted := _submitted(spec_text, name)) else None,
-        lambda: open_blobs(spec_from_parameters(spec, overrides, site).results),
-        lambda: open_blobs(site_results(decode(site), override_words(spec, overrides))),
+        lambda: submitted.blobs if (submitted := _submitted(request)) else None,
+        lambda: open_blobs(spec_from_parameters(request).results),
+        lambda: open_blobs(site_results(decode(request.site), _overrides(request))),
     ]
     for store in stores:
         with suppress(BadInputError, ValueError):
             if (blobs := store()) and ((runs := claimed_runs(blobs, name, mine)) or is_claimed(Run(blobs, name))):
                 return runs
-    if re.fullmatch(r"([a-z0-9]+://|/)\S+", spec_text.strip()) and not _submitted(spec_text, name):
+    if re.fullmatch(r"([a-z0-9]+://|/)\S+", spec_text.strip()) and not _submitted(request):
         try:
             read_text(spec_text.strip())
         except BadInputError as error:

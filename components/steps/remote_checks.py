@@ -11,7 +11,7 @@ from components.spec.base import format_duration
 from components.spec.credentials import describe_credential, withheld_keys
 from components.spec.model import Spec
 from components.spec.workload import LlmWorkload
-from components.steps.engine_env import StepEngine
+from components.steps.environment import StepEngine
 
 _BUILT_IN_DATA = ("synthetic", "pydoc")
 

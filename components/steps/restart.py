@@ -4,7 +4,7 @@ import signal
 from collections.abc import Callable
 
 from components.core.retry import RESTARTS
-from components.steps.engine_env import remote_engine
+from components.steps.environment import remote_engine
 
 
 def restarting_on_signal(work: Callable[[], None]) -> None:

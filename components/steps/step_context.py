@@ -3,28 +3,24 @@
 import gc
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from functools import partial
 from pathlib import Path
 from types import FrameType
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from components.core.blobs.base import StoreError
 from components.core.errors import CancelledError, MeshmarkError, UnavailableError
 from components.core.outcome import Outcome
 from components.spec.credentials import redactor_for
 from components.steps.claims import claim_of
-from components.steps.engine_env import remote_engine
+from components.steps.environment import remote_engine
 from components.steps.parameters import decode
 from components.store.ledger import Ledger
-from components.store.result import Result
 from components.store.run import Run
 
 if TYPE_CHECKING:
     from components.steps.argo import Workflow
-    from components.store.experiment_result import ExperimentResult
-    from components.store.suite_result import SuiteResult
 
 # The local engine finds a step's last words by this, when the store could not take them.
 FAILURE_MARK = "meshmark step failed: "
@@ -47,18 +43,11 @@ def plain_errors() -> Iterator[None]:
         raise SystemExit(error.exit_code) from None
 
 
-class Stopper(NamedTuple):
-    """How a step ends its run, experiment or suite."""
-
-    close: Callable[[Outcome, str], "Result | ExperimentResult | SuiteResult"]
-    abandon: Callable[[], None]  # Deletes the hosts at once.
-
-
 @contextmanager
 def step_of(run_parameter: str, name: str) -> Iterator[Run]:
     with plain_errors():
         run = Run.at(decode(run_parameter))
-        with stopped_with(run, name, Stopper(close=partial(close_run, run), abandon=partial(abandon_gang, run))):
+        with stopped_with(run, name):
             yield run
 
 
@@ -76,15 +65,15 @@ def step_before_training(run_parameter: str, name: str) -> Iterator[Run]:
 
 
 @contextmanager
-def stopped_with(ledger: Ledger, name: str, stopper: Stopper) -> Iterator[None]:
+def stopped_with(ledger: Ledger, name: str) -> Iterator[None]:
     """A failure is written to the store, which is where the exit task and the other steps look."""
     workflow = workflow_of_step()
     previous = signal.signal(signal.SIGTERM, _terminate)
     try:
-        with _watching(ledger, workflow), _closing_if_terminated(stopper, workflow), _recording_failure(ledger, name):
+        with _watching(ledger, workflow), _closing_if_terminated(ledger, workflow), _recording_failure(ledger, name):
             yield
     except _Terminated:
-        raise _after_sigterm(ledger, name, stopper, workflow) from None
+        raise _after_sigterm(ledger, name, workflow) from None
     finally:
         signal.signal(signal.SIGTERM, previous)
 
@@ -108,16 +97,16 @@ def workflow_of_step() -> "Workflow | None":
     return own_workflow()
 
 
-def close_run(run: Run, outcome: Outcome, reason: str) -> Result:
-    from components.run import teardown
+def close_ledger(ledger: Ledger, outcome: Outcome, reason: str) -> Any:
+    from components.campaigns.closing import close
 
-    return teardown.close_run(run, outcome, reason)
+    return close(ledger, outcome, reason)
 
 
-def abandon_gang(run: Run) -> None:
-    from components.run import teardown
+def abandon_ledger(ledger: Ledger) -> None:
+    from components.campaigns.closing import abandon
 
-    teardown.abandon_gangs(run)
+    abandon(ledger)
 
 
 def _in_argo() -> bool:
@@ -134,7 +123,7 @@ def _watching(run: Ledger, workflow: "Workflow | None") -> AbstractContextManage
 
 
 @contextmanager
-def _closing_if_terminated(stopper: Stopper, workflow: "Workflow | None") -> Iterator[None]:
+def _closing_if_terminated(run: Ledger, workflow: "Workflow | None") -> Iterator[None]:
     """No later step will start, and Argo may lose the exit task."""
     try:
         yield
@@ -142,7 +131,7 @@ def _closing_if_terminated(stopper: Stopper, workflow: "Workflow | None") -> Ite
         if not (workflow and workflow.terminated):
             raise
     if workflow and workflow.terminated:
-        raise _closed(stopper, TERMINATED)
+        raise _closed(run, TERMINATED)
 
 
 @contextmanager
@@ -155,7 +144,7 @@ def _recording_failure(run: Ledger, step: str) -> Iterator[None]:
         raise
 
 
-def _after_sigterm(run: Ledger, step: str, stopper: Stopper, workflow: "Workflow | None") -> MeshmarkError:
+def _after_sigterm(run: Ledger, step: str, workflow: "Workflow | None") -> MeshmarkError:
     """It prints nothing before the hosts are stopped, since on KFP the pipe for its output is gone."""
     if workflow and not workflow.terminated:
         return UnavailableError(f"The {step} step's pod was deleted or evicted. The other steps take the run over.")
@@ -164,12 +153,12 @@ def _after_sigterm(run: Ledger, step: str, stopper: Stopper, workflow: "Workflow
     with suppress(MeshmarkError):  # Closing the run tries both again, and reports what fails.
         run.halt(Outcome.CANCELLED, reason)
         if _in_argo():  # The container ends within a second, which is too short to save the logs first.
-            stopper.abandon()
-    return _closed(stopper, reason)
+            abandon_ledger(run)
+    return _closed(run, reason)
 
 
-def _closed(stopper: Stopper, reason: str) -> CancelledError:
-    return CancelledError(stopper.close(Outcome.CANCELLED, reason).reason)
+def _closed(run: Ledger, reason: str) -> CancelledError:
+    return CancelledError(close_ledger(run, Outcome.CANCELLED, reason).reason)
 
 
 def _record(run: Ledger, step: str, error: Exception) -> None:

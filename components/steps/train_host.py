@@ -7,11 +7,10 @@ from components.core.logs import LogLine
 from components.core.retry import restarting_on_error
 from components.core.variables import OWNER_VARIABLE
 from components.measure.observations import Observation
-from components.measure.samples import Environment, Report
+from components.measure.samples import ProgramStart, Report
 from components.run.facts import Wait
 from components.run.supervisor import Supervisor
-from components.steps.build_image import build_image
-from components.steps.launch import parse_item
+from components.steps.launch import build_image, parse_item
 from components.steps.restart import restarting_on_signal
 from components.steps.step_context import HOST_MARK, step_of
 from components.store.progress import Progress, ProgressWriter
@@ -20,16 +19,16 @@ from components.workloads.registry import open_workload
 from trainer.records import Heartbeat, Record, Step
 
 
-def train_host(item: str) -> None:
+def train_host(hosts: str) -> None:
     """Succeeds however the gang ends: the outcome is for `evaluate` to state and for `gate` to enforce."""
-    hosts, run_parameter = parse_item(item)
+    followed, run_parameter = parse_item(hosts)
 
     def step() -> None:
         with step_of(run_parameter, "train-host") as run:
             # Copies with the same parameters may swap their builds, and then this run's may still be under way.
             if not (run.image() or run.halted()):
                 build_image(run_parameter)
-            restarting_on_error(lambda: follow_hosts(run, hosts))
+            restarting_on_error(lambda: follow_hosts(run, followed))
 
     restarting_on_signal(step)
 
@@ -56,7 +55,7 @@ class _LogRelay:
     def on_line(self, host: int, line: LogLine, record: Record | None) -> None:
         if isinstance(record, Step) and (record.leads if isinstance(record, Report) else host == 0):
             self._step = record
-        if not isinstance(record, Heartbeat | Environment | Observation):
+        if not isinstance(record, Heartbeat | ProgramStart | Observation):
             sys.stdout.write(f"{HOST_MARK}{host}] {line.text}\n".encode("ascii", "backslashreplace").decode())
 
     def on_wait(self, attempt: int, waiting: Wait) -> None:

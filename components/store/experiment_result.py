@@ -1,14 +1,11 @@
 """The stored result of an experiment: format 1."""
 
 from enum import StrEnum
-from typing import Literal
 
 from pydantic import Field
 
 from components.core.outcome import Outcome
 from components.store.result import FORMAT, Change, Commit, Stored
-
-Kind = Literal["ab", "bisect"]
 
 
 class Verdict(StrEnum):
@@ -57,7 +54,7 @@ class Spending(Stored):
 class ExperimentResult(Stored):
     format: int = FORMAT
     experiment_id: str
-    kind: Kind
+    kind: str
     name: str
     verdict: Verdict
     reason: str
@@ -81,3 +78,7 @@ class ExperimentResult(Stored):
     @property
     def exit_code(self) -> int:
         return self.interrupted.exit_code if self.interrupted else _EXIT_CODES.get(self.verdict, 0)
+
+    @property
+    def state(self) -> str:
+        return self.interrupted or self.verdict

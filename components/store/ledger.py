@@ -1,4 +1,4 @@
-"""The folder of a run or an experiment in the results store. Every step finds out what the others did from here."""
+"""The folder of a run or a campaign in the results store. Every step finds out what the others did from here."""
 
 import re
 import time
@@ -134,9 +134,14 @@ class Ledger:
             raise StoreError(f"There is no {self.noun} at {self.uri()}. Every step must see the same results store.")
         return opening
 
-    def deadline(self) -> float | None:
-        """When it must have ended, if that is known before any hosts start."""
-        return None
+    def opened_at(self) -> float:
+        """For putting them in order. One whose `run.json` is damaged or gone comes first."""
+        with suppress(DamagedError):
+            return self.opening.at if "opening" in vars(self) or self.exists() else 0.0
+        return 0.0
+
+    def result(self) -> Stored | None:
+        raise NotImplementedError
 
     def halted(self) -> Halt | None:
         return self.read("halt.json", Halt)

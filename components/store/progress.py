@@ -1,11 +1,14 @@
 """What a run is doing now, for whoever is watching. Nothing depends on it, so a lost update does no harm."""
 
+import logging
 import time
 from contextlib import suppress
 
 from components.core.blobs.base import StoreError, is_remote
 from components.store.ledger import Ledger
 from components.store.result import Stored
+
+_log = logging.getLogger(__name__)
 
 
 class Progress(Stored):
@@ -34,7 +37,7 @@ class ProgressWriter:
         """Also goes to the step's own log, which is what a console shows."""
         progress = Progress(stage=stage, message=message)
         if progress != self._last and message:
-            print(message, flush=True)
+            _log.info(message)
         self.update(progress)
 
     def update(self, progress: Progress) -> None:

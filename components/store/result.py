@@ -227,7 +227,7 @@ class MetricVerdict(_WithoutNulls):
     trend: list[TrendPoint] = Field(default_factory=list)
 
 
-class Cause(StrEnum):
+class ConfirmedCause(StrEnum):
     """What `gate.confirm` found."""
 
     CHANGE = "change"

@@ -57,12 +57,6 @@ class Run(Ledger):
     noun, folder, open_folder = "run", "runs", "open"
 
     @classmethod
-    def unused(cls, blobs: Blobs, run_id: str) -> "Run":
-        if (run := cls(blobs, run_id)).exists():
-            raise BadInputError(f"The run id {run.id} was used before. Leave --run-id out, or give a new one.")
-        return run
-
-    @classmethod
     def find(cls, blobs: Blobs, text: str, by_name: Callable[[], "Run | None"] = lambda: None) -> "Run":
         """The first that fits: a whole id, `latest`, the start of one id, what `by_name` finds, the end of one id."""
         if whole := cls.named(blobs, text):
@@ -99,8 +93,8 @@ class Run(Ledger):
 
     def opened_at(self) -> float:
         """For putting runs in order. With its `run.json` damaged, a run goes by its result, or else comes first."""
-        with suppress(DamagedError):
-            return self.opening.at
+        if at := super().opened_at():
+            return at
         with suppress(DamagedError, ValueError):
             if result := self.result():
                 return datetime.fromisoformat(result.started_at).timestamp()

@@ -48,3 +48,16 @@ class SuiteResult(Stored):
     benchmarks: list[BenchmarkStatus] = Field(default_factory=list)  # In the file's order.
     notes: list[str] = Field(default_factory=list)
     report: str = ""
+
+    @property
+    def exit_code(self) -> int:
+        return self.outcome.exit_code
+
+    @property
+    def state(self) -> str:
+        return self.outcome
+
+    @property
+    def interrupted(self) -> bool:
+        """Whether resuming it would run anything."""
+        return any(each.run_id is None or each.outcome is Outcome.CANCELLED for each in self.benchmarks)

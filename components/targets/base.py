@@ -148,7 +148,7 @@ class Target(Protocol):
 
 
 @runtime_checkable
-class KeepsLastWords(Protocol):
+class KeepsFinalOutput(Protocol):
     """A target whose hosts' logs can be read after it has stopped them."""
 
     def end_hosts(self, gang: Gang, hosts: Sequence[int]) -> None:

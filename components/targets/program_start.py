@@ -1,8 +1,10 @@
-"""The shell with which a container starts its program."""
+"""The shell with which a container starts its program, and holds it to the gang's expiry."""
 
 from components.spec.model import Spec
+from components.targets.base import Gang
 from trainer.observer.host import DESCRIPTOR
 
+_GRACE_S = 30
 # A container runtime holds output back until its newline comes, and a progress bar writes only carriage returns. So
 # `tr` makes a line of each drawing. The container ends with this shell, so the shell stays until `tr` has passed on the
 # program's last lines, but not for a process that the program has left behind.
@@ -24,6 +26,17 @@ timer=$!
 wait "$meshmark_tr" 2>/dev/null
 kill -KILL "$timer" 2>/dev/null
 exit $code"""
+
+
+def expiry_lines(gang: Gang) -> list[str]:
+    """For a script that defines `refuse MESSAGE`, is not process 1, and ends with the program."""
+    timer = f'sleep "$left" && kill -TERM $$ && sleep {_GRACE_S} && kill -KILL $$'
+    return [
+        f"left=$(({int(gang.expires_at)} - $(date +%s)))",
+        '[ "$left" -gt 0 ] || refuse "the run has expired"',
+        # The outer shell exits at once, so that the program has no child that it did not start.
+        f"( ({timer}) </dev/null >/dev/null 2>&1 & )",
+    ]
 
 
 def start_program(spec: Spec, *, otherwise: str) -> str:

@@ -74,7 +74,7 @@ def _startup_script(spec: Spec, section: CommandWorkload, start: str) -> str:
     return "\n".join([*lines, *(_MAXTEXT_ON_CPUS if (platform, section.parser) == ("cpu", "maxtext") else ()), start])
 
 
-class Command:
+class UserProgram:
     def __init__(self, spec: Spec, section: CommandWorkload) -> None:
         self._spec, self._section = spec, section
         default_warmup = _WARMUP_STEPS.get(section.parser, 1)

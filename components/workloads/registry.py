@@ -6,7 +6,7 @@ from components.spec.model import Spec
 from components.workloads.base import Workload
 
 # Every step is a new process, and loads only the one that it needs.
-_COMMAND, _BUILTIN = "components.workloads.command:Command", "components.workloads.builtin:Builtin"
+_COMMAND, _BUILTIN = "components.workloads.command:UserProgram", "components.workloads.builtin:Builtin"
 
 
 def open_workload(spec: Spec) -> Workload:

@@ -11,7 +11,7 @@ from pydantic.fields import FieldInfo
 from components.campaigns.suites.file import SuiteFile
 from components.spec import schema
 from components.spec.base import Section
-from components.spec.descriptions import descriptions
+from components.spec.editor_schema import descriptions
 from components.spec.model import Spec
 from docs.generator import markdown
 

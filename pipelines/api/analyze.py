@@ -8,9 +8,10 @@ from typing import BinaryIO
 from pydantic import ValidationError
 
 from components.core.errors import BadInputError
-from components.core.text import Warn, decode_text
-from components.gate.analyze import JudgedRow, Layout, judge_rows, lookalike_names
-from components.gate.finding import Finding
+from components.core.text import Warn
+from components.gate.analyze import Columns, JudgedRow, judge_rows, lookalike_names
+from components.gate.csv_input import decode_sheet
+from components.gate.finding import Judgement
 from components.spec.gate import Gate
 from components.store.result import Status
 
@@ -25,14 +26,14 @@ class Analysis:
     def count(self, status: Status) -> int:
         return sum(row.finding is not None and row.finding.status is status for row in self.rows)
 
-    def latest(self) -> dict[str, Finding]:
+    def latest(self) -> dict[str, Judgement]:
         """The last finding of each benchmark."""
         return {row.name: row.finding for row in sorted(self.rows, key=lambda row: row.order) if row.finding}
 
 
 def analyze_csv(
     file: Path | BinaryIO,
-    layout: Layout,
+    layout: Columns,
     warn: Warn,
     *,
     tolerance: float | None = None,
@@ -49,7 +50,7 @@ def analyze_csv(
     if unchanged is None and layout.lower_is_better is None:
         warn(f"Taking a lower {layout.metric} to be better. Say which with --better lower or --better higher.")
     source = str(file) if isinstance(file, Path) else "Standard input"
-    rows = judge_rows(decode_text(_read(file, source), source, warn), source, layout, gate, unchanged)
+    rows = judge_rows(decode_sheet(_read(file, source), source, warn), source, layout, gate, unchanged)
     for warning in islice(lookalike_names(rows), _MOST_WARNINGS):
         warn(warning)
     if left_out := sum(row.finding is None for row in rows):

@@ -14,8 +14,8 @@ from components.gate.acceptance import accepted_runs
 from components.gate.index import Entry, benchmark_names, entries, read_results, up_to_now
 from components.reports.dashboard import render_dashboard, store_dashboard
 from components.spec.base import format_duration, parse_duration
+from components.store.campaign import latest_result, suite_names
 from components.store.result import Result
-from components.store.suite import latest_result, suite_names
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,7 +10,7 @@ from components.core.blobs.store import open_blobs
 from components.core.errors import BadInputError
 from components.core.text import Warn
 from components.gate import acceptance
-from components.gate.index import benchmark_names, entries, up_to_now
+from components.gate.index import benchmark_names, entries, in_key_order, up_to_now
 from components.gate.key import is_recorded
 from components.gate.pair import Pair, compare_pair
 from components.spec.load import site_results
@@ -73,7 +73,7 @@ def accept_run(blobs: Blobs, text: str, note: str = "", *, undo: bool = False) -
 
 def _newest_run(blobs: Blobs, name: str) -> Run | None:
     """Of a benchmark. Its history lacks the runs that are under way."""
-    ended = entries(blobs, name) if name in benchmark_names(blobs) else []
+    ended = entries(blobs, name) if in_key_order(name) in benchmark_names(blobs) else []
     found = [Run(blobs, entry.run_id) for entry in (up_to_now(ended) or ended)[-1:]]
     for run in Run.unfinished(blobs):
         with suppress(StoreError):  # A damaged run of another benchmark must not hide this one.

@@ -1,40 +1,53 @@
-"""Looking after runs: their logs, stopping one, and closing those that were abandoned."""
+"""Looking after runs: their logs, stopping one, closing those that were abandoned, and pruning old ones."""
 
+import math
+import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from components.campaigns.driver import close_experiment
-from components.campaigns.suites.driver import close_suite
+from components.campaigns.closing import close, note_idle, why_abandoned
 from components.core.blobs.base import Blobs, StoreError
 from components.core.errors import BadInputError, MeshmarkError, UnavailableError
 from components.core.logs import LogLine
 from components.core.outcome import Outcome
 from components.core.scratch import remove_abandoned_scratch
+from components.core.text import Warn
 from components.measure.observations import Observed, read_observation
-from components.run.teardown import close_run, note_idle_hosts, why_abandoned
+from components.run.prune import Removal, prune
+from components.spec.base import parse_duration
 from components.store.attempts import OUT_OF_TIME, Attempt, started_attempts
-from components.store.experiment import Experiment
+from components.store.campaign import LEDGERS, Campaign
+from components.store.ledger import Ledger
 from components.store.logs import stored_lines, whole_log
-from components.store.result import Result
 from components.store.run import PRUNED, Pruned, Run
-from components.store.suite import Suite
 from components.targets.registry import open_target
-from pipelines.engines.stopping import stop_run, why_pipeline_is_gone
+from pipelines.engines.stopping import stop_ledger, why_pipeline_is_gone
 from trainer.observer.host import MARK
+
+
+def prune_store(blobs: Blobs, older_than: str, warn: Warn, *, dry_run: bool = False) -> Iterator[Removal]:
+    if not blobs.children("runs"):
+        warn(f"There are no runs in {blobs.uri()}. --results names another store.")
+    return prune(blobs, time.time() - _age_s(older_than), warn, dry_run=dry_run)
+
+
+def _age_s(text: str) -> float:
+    """`90` would be seconds, and `3m` minutes, which nobody who meant days or months could undo."""
+    with suppress(ValueError):
+        if re.fullmatch(r".*[a-z]", text.strip().lower()) and not re.search(r"[\d ]m$", text.strip().lower()):
+            return parse_duration(text, longest_s=math.inf)
+    raise BadInputError(
+        f"--older-than is {text[:40]!r}. Expected a duration above zero with a unit, such as 90d, 12h or 30min."
+    )
 
 
 class Logs(NamedTuple):
     attempts: int  # How many the run has.
     lines: Iterator[tuple[int, int, LogLine]]  # Each after its attempt and its host.
-
-
-class Cancellation(NamedTuple):
-    result: Result | None  # None in a dry run of a run that has none yet.
-    had_ended: bool
 
 
 @dataclass(frozen=True)
@@ -83,74 +96,42 @@ def _with_last_stacks(attempt: Attempt, host: int) -> Iterator[LogLine]:
         yield from (LogLine(stacks.t, text) for stacks in seen.stacks.values() for text in stacks.lines())
 
 
-def cancel_run(run: Run, *, dry_run: bool = False) -> Cancellation:
-    result = run.result()
-    had_ended = result is not None and run.is_closed()
-    if not (had_ended or dry_run):
-        with suppress(StoreError):  # Stopping the hosts comes first.
-            if why_abandoned(run):
-                note_idle_hosts(run)
-        result = stop_run(run, Outcome.CANCELLED, "Stopped by `meshmark cancel`.")
-    return Cancellation(result, had_ended)
+def cancel_ledger(ledger: Ledger) -> Any:
+    """Returns its result."""
+    with suppress(StoreError):  # Stopping the hosts comes first.
+        if ledger.is_closed() and (result := ledger.result()):
+            return result
+        if why_abandoned(ledger):
+            note_idle(ledger)
+    return stop_ledger(ledger, Outcome.CANCELLED, "Stopped by `meshmark cancel`.")
 
 
 def collect_garbage(blobs: Blobs, *, dry_run: bool = False) -> Collected:
     collected = Collected()
     if not dry_run:
         remove_abandoned_scratch()
-    for suite in Suite.unfinished(blobs):
-        try:
-            _collect_suite(suite, collected, dry_run=dry_run)
-        except MeshmarkError as error:
-            collected.errors.append(RunNote(suite.id, str(error)))
-    for experiment in Experiment.unfinished(blobs):
-        try:
-            _collect_experiment(experiment, collected, dry_run=dry_run)
-        except MeshmarkError as error:
-            collected.errors.append(RunNote(experiment.id, str(error)))
-    for run in Run.unfinished(blobs):
-        try:
-            if not run.exists():  # It is being opened, or was killed before it could create anything.
-                continue
-            if (reason := why_abandoned(run) or why_pipeline_is_gone(run)) is None:
-                collected.running.append(run.id)
-                continue
-            if not dry_run:
-                note_idle_hosts(run)
-                close_run(run, Outcome.CANCELLED, reason)
-                if not run.is_closed():
-                    raise UnavailableError("its target cannot be reached, so its hosts may still run.")
-                collected.removed += open_target(run.spec).remove_expired(time.time())
-            collected.closed.append(RunNote(run.id, reason))
-        except MeshmarkError as error:  # One unreachable cluster must not shield the leftovers of the others.
-            collected.errors.append(RunNote(run.id, str(error)))
+    for kind in LEDGERS:
+        for ledger in kind.unfinished(blobs):
+            try:
+                _collect(ledger, collected, dry_run=dry_run)
+            except MeshmarkError as error:  # One unreachable cluster must not shield the leftovers of the others.
+                collected.errors.append(RunNote(ledger.id, str(error)))
     return collected
 
 
-def _collect_suite(suite: Suite, collected: Collected, *, dry_run: bool) -> None:
-    if not suite.exists():
+def _collect(ledger: Ledger, collected: Collected, *, dry_run: bool) -> None:
+    if not ledger.exists():  # It is being opened, or was killed before it could create anything.
         return
-    if (reason := why_abandoned(suite) or why_pipeline_is_gone(suite)) is None:
-        collected.running.append(suite.id)
+    confirms = isinstance(ledger, Campaign) and ledger.plan.confirms
+    if confirms and not Run(ledger.blobs, confirms).is_closed():  # It is closed with that run.
         return
-    if not dry_run:
-        for run in suite.open_runs():
-            note_idle_hosts(run)
-        close_suite(suite, Outcome.CANCELLED, reason)
-    collected.closed.append(RunNote(suite.id, reason))
-
-
-def _collect_experiment(experiment: Experiment, collected: Collected, *, dry_run: bool) -> None:
-    """One that confirms a run is closed with that run."""
-    if not experiment.exists():
-        return
-    if (confirms := experiment.plan.confirms) and not Run(experiment.blobs, confirms).is_closed():
-        return
-    reason = "Its run has ended." if confirms else why_abandoned(experiment) or why_pipeline_is_gone(experiment)
-    if reason is None:
-        collected.running.append(experiment.id)
+    if (reason := "Its run has ended." if confirms else why_abandoned(ledger) or why_pipeline_is_gone(ledger)) is None:
+        collected.running.append(ledger.id)
         return
     if not dry_run:
-        note_idle_hosts(experiment)
-        close_experiment(experiment, Outcome.CANCELLED, reason)
-    collected.closed.append(RunNote(experiment.id, reason))
+        note_idle(ledger)
+        close(ledger, Outcome.CANCELLED, reason)
+        if not ledger.is_closed():
+            raise UnavailableError("its target cannot be reached, so its hosts may still run.")
+        collected.removed += open_target(ledger.spec).remove_expired(time.time()) if isinstance(ledger, Run) else []
+    collected.closed.append(RunNote(ledger.id, reason))

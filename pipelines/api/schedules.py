@@ -10,7 +10,7 @@ from components.spec.model import Spec
 from pipelines.engines import scheduling
 from pipelines.engines.cron import Timing, parse_timing
 from pipelines.engines.registry import open_remote_engine
-from pipelines.engines.remote import RemoteEngine, Request, Schedule
+from pipelines.engines.remote import RemoteEngine, RequestBody, Schedule
 
 _CHANGES = {"pause": scheduling.pause, "resume": scheduling.resume, "delete": scheduling.delete}
 
@@ -27,7 +27,7 @@ class Scheduled:
     timing: Timing  # Of the first spec.
     warnings: list[str]
     changed: Sequence[tuple[Schedule, str]] = ()  # Each with what was done to it.
-    previews: Sequence[tuple[str, Timing, Request]] = ()  # In a dry run, by benchmark.
+    previews: Sequence[tuple[str, Timing, RequestBody]] = ()  # In a dry run, by benchmark.
 
 
 def create_schedules(

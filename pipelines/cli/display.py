@@ -1,15 +1,17 @@
 """A run's progress on standard error: ticks and a bar on a terminal, plain lines anywhere else."""
 
+import signal
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
+from components.core.errors import CancelledError
 from components.core.text import printable
 from components.store.ledger import Ledger
 from components.store.progress import Progress
-from pipelines.api.run import Display
+from pipelines.api.run import Display, StopRequest
 from pipelines.cli.output import console, warn
 from pipelines.engines.base import ShowProgress
 
@@ -24,6 +26,41 @@ _STAGES = {
     "suite": "Run the suite",
 }
 _PLAIN_STEP_EVERY_S = 5.0
+
+
+class Signals(StopRequest):
+    _interrupts = False
+
+    @contextmanager
+    def handled(self) -> Iterator[None]:
+        # Under nohup a hang-up is ignored, and should stay so.
+        hang_up = [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
+        previous = {each: signal.signal(each, self._receive) for each in (signal.SIGINT, signal.SIGTERM, *hang_up)}
+        try:
+            yield
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+
+    @contextmanager
+    def interrupting(self, doing: str) -> Iterator[None]:
+        """The first signal unwinds the calls as Ctrl-C does, which no retry on the way swallows. A finalizer may."""
+        self._interrupts = True
+        try:
+            yield
+        except KeyboardInterrupt:
+            raise CancelledError(f"Stopped by {self._name} while {doing}.") from None
+        finally:
+            self._interrupts = False
+
+    _name = "SIGINT"
+
+    def _receive(self, number: int, _: object) -> None:
+        if not self.reason:
+            self._name = signal.Signals(number).name
+            self.reason = f"Stopped by {self._name}."
+            if self._interrupts:
+                raise KeyboardInterrupt
 
 
 def _figures(progress: Progress) -> str:
@@ -95,8 +132,10 @@ class _Terminal:
         )
 
 
-def terminal_display(*, verbose: bool) -> Display:
-    return Display(open=partial(_showing, plain=verbose), warn=warn, verbose=verbose)
+@contextmanager
+def terminal_display(*, verbose: bool) -> Iterator[Display]:
+    with (signals := Signals()).handled():
+        yield Display(open=partial(_showing, plain=verbose), warn=warn, verbose=verbose, stop=signals)
 
 
 @contextmanager

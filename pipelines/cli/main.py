@@ -11,6 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from components.core.errors import MeshmarkError, UnavailableError
+from components.core.output import show_messages
 from components.core.variables import NO_PLUGINS
 from pipelines.cli.commands import COMMANDS, PANELS
 from pipelines.cli.help import PlainGroup, use_plain_help
@@ -76,6 +77,7 @@ def build_app() -> typer.Typer:
 
 def main(words: list[str] | None = None) -> None:
     os.environ.update(NO_PLUGINS)
+    show_messages("stderr")
     typed = words or sys.argv[1:]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Or a name that the locale lacks would exit 1, as `failed`.

@@ -18,9 +18,9 @@ from components.spec.document import parse_document
 from components.spec.load import find_spec, load_spec, presets, read_site, read_spec
 from components.spec.model import Spec
 from components.spec.writing import write_document
+from components.steps.environment import step_environment
 from components.steps.parameters import encode
 from components.steps.remote_checks import missing_settings
-from pipelines.dag.step_env import step_environment
 from pipelines.dag.yaml_file import DEFAULT_STEPS_IMAGE, write_pipeline
 
 # How kfp starts the file.

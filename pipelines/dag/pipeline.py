@@ -1,4 +1,4 @@
-"""The pipelines: a benchmark's, an experiment's and a suite's."""
+"""The pipelines: a benchmark's, and a campaign's."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -7,15 +7,17 @@ from typing import Any, NamedTuple
 from kfp import dsl
 from kfp.dsl.structures import ResourceSpec
 
+from components.steps.parameters import encode
 from pipelines.dag import components as tasks
 
 STEP_CPU, STEP_MEMORY = "100m", "512Mi"
 # Vertex chooses a machine by the limits, and otherwise bills four CPUs. Followers run for as long as the gang does.
 _FOLLOWER_CPU_LIMIT = "1"
+_NONE = encode("0")
 _START_PYTHON = "_KFP_RUNTIME=true python3"
 
 
-class Verdict(NamedTuple):
+class PipelineOutputs(NamedTuple):
     outcome: str
     run_id: str
     result: str  # Where its JSON is.
@@ -40,7 +42,7 @@ def make_pipeline(
         "task_id": dsl.PIPELINE_TASK_ID_PLACEHOLDER,
     }
 
-    def benchmark(spec: str, overrides: str, site: str, run_id: str, report_only: bool) -> Verdict:
+    def benchmark(spec: str, overrides: str, site: str, run_id: str, report_only: bool) -> PipelineOutputs:
         request = {"spec": spec, "overrides": overrides, "site": site, "run_id": run_id}
         image = step(tasks.build_image, **request, **fixed, report_only=report_only)
         gang = step(tasks.check_ready, **request, **fixed, report_only=report_only).output
@@ -58,7 +60,7 @@ def make_pipeline(
         site: str = default_site,
         run_id: str = "",
         report_only: bool = False,
-    ) -> Verdict:
+    ) -> PipelineOutputs:
         """Checks whether multi-host JAX training still works, and is as fast as it was.
 
         Args:
@@ -78,43 +80,27 @@ def make_pipeline(
     return dsl.pipeline(meshmark, pipeline_root=root)
 
 
-def make_experiment_pipeline(*, steps_image: str, steps_env: Mapping[str, str] | None = None) -> Any:
-    """The next trial depends on the last, which no DAG can say, so one step runs them all."""
+def make_campaign_pipeline(*, steps_image: str, steps_env: Mapping[str, str] | None = None) -> Any:
+    """Which run may start depends on the others, which no DAG can say, so one step runs them all."""
     step = partial(_step, steps_image, steps_env or {})
 
-    def meshmark_experiment(experiment: str) -> None:
-        """Runs an A/B or a bisection.
+    def meshmark_campaign(campaign: str, resumptions: str = _NONE) -> None:
+        """Runs an A/B, a bisection, a sweep or a suite.
 
         Args:
-            experiment: The folder in the results store that `meshmark ab` or `meshmark bisect` made for it.
+            campaign: The plan that meshmark put in the results store.
+            resumptions: How often it has been resumed, so that an earlier pipeline leaves it alone.
         """
-        with dsl.ExitHandler(step(tasks.end_experiment, experiment=experiment), name="experiment"):
-            trials = _retried(step(tasks.run_trials, experiment=experiment))
+        request = {"campaign": campaign, "resumptions": resumptions, "engine_run_id": dsl.PIPELINE_JOB_ID_PLACEHOLDER}
+        with dsl.ExitHandler(step(tasks.end_campaign, **request), name="campaign"):
+            trials = _retried(step(tasks.run_campaign, **request))
             step(tasks.gate, outcome=trials.outputs["Output"])
 
-    return dsl.pipeline(meshmark_experiment)
+    return dsl.pipeline(meshmark_campaign)
 
 
-def make_suite_pipeline(*, steps_image: str, steps_env: Mapping[str, str] | None = None) -> Any:
-    """Which benchmark may start depends on those that run, which no DAG can say, so one step runs them all."""
-    step = partial(_step, steps_image, steps_env or {})
-
-    def meshmark_suite(suite: str) -> None:
-        """Runs a suite's benchmarks, and sends one digest.
-
-        Args:
-            suite: The plan that `meshmark suite run` or `meshmark suite apply` put in the results store.
-        """
-        request = {"suite": suite, "engine_run_id": dsl.PIPELINE_JOB_ID_PLACEHOLDER}
-        with dsl.ExitHandler(step(tasks.end_suite, **request), name="suite"):
-            benchmarks = _retried(step(tasks.run_suite, **request))
-            step(tasks.gate, outcome=benchmarks.outputs["Output"])
-
-    return dsl.pipeline(meshmark_suite)
-
-
-def _verdict_of(task: Any) -> Verdict:
-    return Verdict(*(task.outputs[name] for name in Verdict._fields))
+def _verdict_of(task: Any) -> PipelineOutputs:
+    return PipelineOutputs(*(task.outputs[name] for name in PipelineOutputs._fields))
 
 
 def _step(

@@ -34,16 +34,10 @@ def write_pipeline(
     _write(pipeline, path)
 
 
-def write_experiment_pipeline(
+def write_campaign_pipeline(
     path: Path, *, steps_image: str = DEFAULT_STEPS_IMAGE, steps_env: Mapping[str, str] | None = None
 ) -> None:
-    _write(_definitions().make_experiment_pipeline(steps_image=steps_image, steps_env=steps_env), path)
-
-
-def write_suite_pipeline(
-    path: Path, *, steps_image: str = DEFAULT_STEPS_IMAGE, steps_env: Mapping[str, str] | None = None
-) -> None:
-    _write(_definitions().make_suite_pipeline(steps_image=steps_image, steps_env=steps_env), path)
+    _write(_definitions().make_campaign_pipeline(steps_image=steps_image, steps_env=steps_env), path)
 
 
 def _definitions() -> Any:

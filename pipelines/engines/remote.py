@@ -15,7 +15,7 @@ SUITE_PREFIX = "suite:"  # No benchmark's name has a colon.
 _LONGEST_NAME = 110  # Display names take 128 characters.
 KEPT_OF_NAME = _LONGEST_NAME - 9  # The start of a longer name, which stays as it is.
 
-Request = dict[str, Any]  # A body in the REST API's own spelling.
+RequestBody = dict[str, Any]  # A body in the REST API's own spelling.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +25,7 @@ class Job:
     parameters: dict[str, str]
 
 
-class Phase(StrEnum):
+class PipelinePhase(StrEnum):
     ACTIVE = "active"
     STOPPING = "stopping"  # Cancelled, and its exit task may still be to come.
     ENDED = "ended"
@@ -33,13 +33,13 @@ class Phase(StrEnum):
 
 
 @dataclass(frozen=True)
-class State:
-    phase: Phase
+class PipelineState:
+    phase: PipelinePhase
     detail: str  # The engine's own words.
 
     @property
     def may_have_steps(self) -> bool:
-        return self.phase in (Phase.ACTIVE, Phase.STOPPING)
+        return self.phase in (PipelinePhase.ACTIVE, PipelinePhase.STOPPING)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,7 +60,7 @@ class RemoteEngine(Engine, Protocol):
     def connect(self) -> None:
         """Fails quickly on missing credentials or a wrong address, before anything is uploaded."""
 
-    def run_request(self, job: Job, run_id: str) -> Request:
+    def run_request(self, job: Job, run_id: str) -> RequestBody:
         """What `submit` sends."""
 
     def submit(self, job: Job, run_id: str) -> str:
@@ -69,7 +69,7 @@ class RemoteEngine(Engine, Protocol):
     def link(self, engine_id: str) -> str:
         """The run's page in the console."""
 
-    def state(self, engine_id: str) -> State: ...
+    def state(self, engine_id: str) -> PipelineState: ...
 
     def cancel(self, engine_id: str) -> None:
         """Does nothing to a run that has ended."""
@@ -77,7 +77,7 @@ class RemoteEngine(Engine, Protocol):
     def timezone_for(self, wanted: str | None) -> str:
         """The time zone that a schedule will have. Refuses one that the engine cannot honour."""
 
-    def schedule_request(self, job: Job, timing: Timing) -> Request:
+    def schedule_request(self, job: Job, timing: Timing) -> RequestBody:
         """What `add_schedule` sends: no overlap and no backfill."""
 
     def add_schedule(self, job: Job, timing: Timing, *, paused: bool) -> Schedule: ...

@@ -1,5 +1,7 @@
 """Recurring benchmarks. A schedule has its benchmark's name, so that creating it again replaces it."""
 
+import hashlib
+import json
 import random
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -7,6 +9,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 
+from components.campaigns.images import image_key
 from components.core.blobs.store import open_blobs
 from components.core.errors import BadInputError, MeshmarkError, UnavailableError
 from components.core.text import near_match
@@ -14,13 +17,18 @@ from components.gate.index import POINT_MARK
 from components.images.host_image import local_source, prepare_source
 from components.spec.base import parse_duration
 from components.spec.credentials import private_values
+from components.spec.image import ImageSection
 from components.spec.model import Spec
 from components.steps.parameters import encode
+from components.steps.remote_checks import with_store_access
+from components.store.campaign import Plan
 from pipelines.dag.compiler import pipeline_document, stored_spec
+from pipelines.dag.yaml_file import write_campaign_pipeline
 from pipelines.engines.cron import Timing
 from pipelines.engines.registry import open_remote_engine
-from pipelines.engines.remote import KEPT_OF_NAME, SUITE_PREFIX, Job, RemoteEngine, Request, Schedule, short_name
+from pipelines.engines.remote import KEPT_OF_NAME, SUITE_PREFIX, Job, RemoteEngine, RequestBody, Schedule, short_name
 from pipelines.engines.submission import build_here, builds_here, validate
+from trainer import __version__
 
 # A longer spec goes through the store, since engines pass a step's inputs as one argument.
 _LONGEST_PARAMETER = 10_000
@@ -92,7 +100,7 @@ def summer_time_warnings(timing: Timing) -> list[str]:
     ]
 
 
-def preview(spec: Spec, engine_name: str, timing: Timing) -> Request:
+def preview(spec: Spec, engine_name: str, timing: Timing) -> RequestBody:
     return open_remote_engine(engine_name, spec).schedule_request(_job(spec, dry_run=True), timing)
 
 
@@ -119,6 +127,45 @@ def put(specs: Sequence[Spec], engine_name: str, timings: Sequence[Timing]) -> l
             engine.delete_schedule(stale)
             done.append((stale, "deleted"))
     return done
+
+
+def preview_suite(engine: RemoteEngine, plan: Plan, timing: Timing) -> RequestBody:
+    return engine.schedule_request(_suite_job(plan), timing)
+
+
+def put_suite(engine: RemoteEngine, plan: Plan, timing: Timing) -> tuple[Schedule, str]:
+    """With what was done to it. A paused schedule stays paused."""
+    engine.connect()
+    images: dict[str, ImageSection] = {}
+    variants = {}
+    for (name, variant), spec in zip(plan.variants.items(), plan.specs, strict=True):
+        if spec.target.needs_image:
+            key = image_key(spec)
+            images[key] = images.get(key) or frozen(spec).image
+            spec = spec.model_copy(update={"image": images[key]})
+        variants[name] = variant.model_copy(update={"spec": with_store_access(spec)})
+    job = _suite_job(plan := plan.model_copy(update={"variants": variants, "engine": engine.name}))
+    open_blobs(engine.spec.results).create(_stored_name(plan), plan.to_bytes())
+    old = [each for each in engine.schedules() if each.name == short_name(job.name)]
+    wanted = (job.parameters["campaign"], timing.cron, timing.zone.key)
+    if [(each.suite_plan, each.cron, each.timezone) for each in old] == [wanted]:
+        return old[0], "unchanged"
+    add = partial(engine.add_schedule, job, timing, paused=any(each.paused for each in old))
+    return replace_schedule(engine, short_name(job.name), old, add), "updated" if old else "created"
+
+
+def _suite_job(plan: Plan) -> Job:
+    spec = plan.shared_spec
+    parameters = {"campaign": encode(f"{spec.results}/{_stored_name(plan)}")}
+    return Job(
+        name=SUITE_PREFIX + plan.name, pipeline=pipeline_document(spec, write_campaign_pipeline), parameters=parameters
+    )
+
+
+def _stored_name(plan: Plan) -> str:
+    """The pipeline follows from the plan and this version, so the name stands for all of a schedule but its times."""
+    content = json.dumps([__version__, plan.model_dump(mode="json")], sort_keys=True)
+    return f"specs/{hashlib.sha256(content.encode()).hexdigest()}.json"
 
 
 def pause(engine: RemoteEngine, found: Sequence[Schedule]) -> Iterator[Schedule]:

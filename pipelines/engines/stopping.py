@@ -1,58 +1,52 @@
-"""Stopping a run whose pipeline is elsewhere: the hosts first, and then the pipeline, which frees nothing by ending."""
+"""Stopping a run or a campaign: the hosts first, and then any remote pipeline, which frees nothing by ending."""
 
-import sys
+import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
+from components.campaigns.closing import close
 from components.core.blobs.base import StoreError
 from components.core.errors import MeshmarkError, UnavailableError
 from components.core.outcome import Outcome
 from components.run.gangs import make_gang
-from components.run.teardown import close_run
 from components.steps.claims import claim_of
 from components.store.attempts import Attempt, Start, started_attempts
-from components.store.experiment import driven_as, latest_run
+from components.store.campaign import driven_as, open_runs
 from components.store.ledger import Ledger
-from components.store.result import Result
 from components.store.run import Run
 from components.targets.base import GangState
 from components.targets.registry import open_target
 from pipelines.engines.registry import open_remote_engine
 from pipelines.engines.remote import RemoteEngine
-from pipelines.engines.submission import Submission, submission_of
+from pipelines.engines.submission import submission_of
 
 # How long the steps get to delete a gang that cannot be seen from here.
 STEPS_TIMEOUT_S = 90.0
+_log = logging.getLogger(__name__)
 
 
-def stop_run(run: Run, outcome: Outcome, reason: str, engine: RemoteEngine | None = None) -> Result:
+def stop_ledger(ledger: Ledger, outcome: Outcome, reason: str) -> Any:
     """A pipeline that meshmark did not submit is not cancelled: its steps find the halt, and end by themselves."""
-    submission = None
-    with suppress(StoreError):  # Even then, closing the run tries to stop its hosts.
-        submission = submission_of(driven_as(run))
-        engine = engine or (open_remote_engine(submission.engine, run.spec) if submission else None)
-        if run.opening.owner is None and not run.spec.target.is_local and not run.is_closed():
-            run.halt(outcome, reason)
-            await_unreachable_hosts(latest_run(run) or run, engine, submission)
-    result = close_run(run, outcome, reason)
-    cancel_pipeline(run, engine, submission)
-    return result
-
-
-def cancel_pipeline(ledger: Ledger, engine: RemoteEngine | None, submission: Submission | None) -> None:
-    """Only once it is closed. Until then, its steps are the last that may free the hosts."""
-    if engine and submission and ledger.is_closed():
+    engine, submission = None, None
+    with suppress(StoreError):  # Even then, closing it tries to stop its hosts.
+        submission = submission_of(driven_as(ledger))
+        engine = open_remote_engine(submission.engine, ledger.spec) if submission else None
+        if driven_as(ledger).opening.owner is None and not ledger.is_closed():
+            ledger.halt(outcome, reason)
+            for run in open_runs(ledger):  # Hosts that cannot be seen from here are left to the steps, while any live.
+                if not run.spec.target.is_local and (problem := _why_unreachable(run)):
+                    _leave_to_steps(
+                        run, problem, lambda: not (engine and submission) or _is_active(engine, submission.id)
+                    )
+    result = close(ledger, outcome, reason)
+    if engine and submission and ledger.is_closed():  # Until then, its steps are the last that may free the hosts.
         try:
             engine.cancel(submission.id)
         except MeshmarkError as error:
-            print(f"No host runs, and the pipeline's steps will end by themselves. {error}", file=sys.stderr)
-
-
-def await_unreachable_hosts(run: Run, engine: RemoteEngine | None, submission: Submission | None) -> None:
-    """For a halted run: hosts that cannot be seen from here are left to the pipeline's steps, while it has any."""
-    if problem := _why_unreachable(run):
-        _leave_to_steps(run, problem, lambda: not (engine and submission) or _is_active(engine, submission.id))
+            _log.warning("No host runs, and the pipeline's steps will end by themselves. %s", error)
+    return result
 
 
 def engine_of(run: Ledger) -> str | None:
@@ -99,7 +93,7 @@ def _is_active(engine: RemoteEngine, engine_id: str) -> bool:
 
 
 def _leave_to_steps(run: Run, problem: str, has_steps: Callable[[], bool]) -> None:
-    print("Waiting for the pipeline's steps to stop the hosts.", file=sys.stderr, flush=True)
+    _log.warning("Waiting for the pipeline's steps to stop the hosts.")
     deadline = time.monotonic() + STEPS_TIMEOUT_S
     while _attempts_with_gangs(run):
         if not has_steps():  # Nobody else will, so let this machine try.

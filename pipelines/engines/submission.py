@@ -1,11 +1,14 @@
-"""Handing a spec to a remote engine: what is refused, what is uploaded first, and the note that finds it again."""
+"""Handing a run or a campaign to a remote engine: what is refused, what is uploaded first, and what is sent."""
 
-import sys
+import logging
+from collections.abc import Mapping
 from contextlib import suppress
+from typing import cast
 
-from components.core.blobs.base import StoreError
-from components.core.blobs.store import open_blobs
-from components.core.errors import MeshmarkError
+from components.campaigns.closing import close
+from components.campaigns.images import image_key
+from components.core.blobs.base import Blobs, StoreError
+from components.core.errors import BadInputError, MeshmarkError
 from components.core.outcome import Outcome
 from components.images.build_monitor import TerminalMonitor
 from components.images.host_image import local_source, prepare_source
@@ -13,14 +16,20 @@ from components.images.obtain import obtain_workload_image
 from components.spec.model import Spec
 from components.steps import remote_checks
 from components.steps.claims import is_claimed
-from components.steps.parameters import encode
+from components.store.campaign import Campaign, Variant
 from components.store.ledger import Ledger, checked_run_id
 from components.store.result import FORMAT, Stored
 from components.store.run import Image, Run
 from pipelines.dag.compiler import missing_from_site, pipeline_document
-from pipelines.engines.remote import Job, RemoteEngine, Request
+from pipelines.dag.yaml_file import write_campaign_pipeline, write_pipeline
+from pipelines.engines.base import Engine
+from pipelines.engines.registry import open_remote_engine
+from pipelines.engines.remote import Job, RemoteEngine, RequestBody
+from pipelines.engines.starting import parameters_of, run_parameters
 
 _SUBMISSION = "engine.json"
+_MOST_PREPARED = 80
+_log = logging.getLogger(__name__)
 
 
 class Submission(Stored):
@@ -33,13 +42,6 @@ class Submission(Stored):
 def submission_of(run: Ledger) -> Submission | None:
     """None for a run that was started from a console, by a schedule or on the local engine."""
     return run.read(_SUBMISSION, Submission)
-
-
-def note_submission(run: Ledger, engine: RemoteEngine, engine_id: str) -> Submission:
-    submission = Submission(engine=engine.name, id=engine_id, link=engine.link(engine_id))
-    with suppress(StoreError):  # The pipeline is under way, and the user must hear of that above all.
-        run.create(_SUBMISSION, submission)
-    return submission
 
 
 def validate(spec: Spec, engine: RemoteEngine, *, dry_run: bool) -> list[str]:
@@ -59,60 +61,90 @@ def build_here(spec: Spec) -> Image:
     return obtain_workload_image(spec, TerminalMonitor())
 
 
-def preview(engine: RemoteEngine, run_id: str) -> tuple[Request, list[str]]:
-    """The request that `submit` would send, and warnings. It needs no server and no credentials."""
-    spec = engine.spec
-    warnings = validate(spec, engine, dry_run=True)
-    return engine.run_request(_job(spec, checked_run_id(run_id)), run_id), warnings
+def validate_variants(engine: Engine, variants: Mapping[str, Variant], *, dry_run: bool) -> list[str]:
+    """Commits differ in nothing that is checked, so the last stands for all."""
+    commits = [each.spec_in(engine.spec) for each in variants.values() if each.revision]
+    specs = [each.spec_in(engine.spec) for each in variants.values() if not each.revision] + commits[-1:]
+    missing = [
+        each for spec in specs for each in validate(spec, open_remote_engine(engine.name, spec), dry_run=dry_run)
+    ]
+    if len(commits) > _MOST_PREPARED and (local_source(commits[-1]) or builds_here(commits[-1])):
+        raise BadInputError(
+            f"The steps cannot fetch or build these {len(commits)} commits, and at most {_MOST_PREPARED} are prepared "
+            "here first. Give a narrower range; or a git URL with image.builder=cloud-build; or use --engine local."
+        )
+    return list(dict.fromkeys(missing))
 
 
-def submit(engine: RemoteEngine, run_id: str) -> tuple[Run, Submission]:
-    """Opens the run in the store, so that `cancel` and `logs` know it at once, and starts the pipeline on it."""
-    spec = engine.spec
-    validate(spec, engine, dry_run=False)
-    engine.connect()
-    run = Run.unused(open_blobs(spec.results), run_id)
-    if source := local_source(spec):
-        print(f"Uploading {source}", file=sys.stderr, flush=True)
-    spec = remote_checks.with_store_access(prepare_source(spec, run.blobs))
-    image, job = build_here(spec) if builds_here(spec) else None, _job(spec, run.id)
-    engine_id = None
-    try:
-        run.open(spec)
-    except KeyboardInterrupt:  # After an error, the folder may be another run's.
-        _withdraw(run, engine, engine_id)
+def ship(engine: Engine, variants: Mapping[str, Variant], blobs: Blobs) -> dict[str, Variant]:
+    """Steps have no access to this machine's sources and builders. Each image is prepared once."""
+    prepared: dict[str, dict[str, object]] = {}
+
+    def shipped(variant: Variant) -> Variant:
+        if not (spec := variant.spec_in(engine.spec)).target.needs_image:
+            return variant
+        if (key := image_key(spec)) not in prepared:
+            changes = prepared[key] = {}
+            try:
+                if source := local_source(spec):
+                    _log.info(" at ".join(filter(None, [f"Uploading {source}", spec.image.revision])))
+                    changes["upload"] = (spec := prepare_source(spec, blobs)).image.source
+                changes["image"] = build_here(spec) if builds_here(spec) else None
+            except MeshmarkError as error:  # Among several, a build that fails is that one's result.
+                is_own = error.outcome is Outcome.FAILED and (variant.revision or not isinstance(error, BadInputError))
+                if not is_own or "" in variants:
+                    raise
+                changes["problem"] = str(error)
+        return variant.model_copy(update=prepared[key])
+
+    return {name: shipped(each) for name, each in variants.items()}
+
+
+def job_for(ledger: Ledger) -> Job:
+    write = write_campaign_pipeline if isinstance(ledger, Campaign) else write_pipeline
+    return Job(name=ledger.spec.name, pipeline=pipeline_document(ledger.spec, write), parameters=parameters_of(ledger))
+
+
+def preview(engine: RemoteEngine, run_id: str) -> tuple[RequestBody, list[str]]:
+    """The request that a run would send, and warnings. It needs no server and no credentials."""
+    spec, warnings = engine.spec, validate(engine.spec, engine, dry_run=True)
+    parameters = run_parameters(f"{spec.results}/{Run.folder}/{checked_run_id(run_id)}", run_id)
+    return engine.run_request(
+        Job(name=spec.name, pipeline=pipeline_document(spec), parameters=parameters), run_id
+    ), warnings
+
+
+def submit(engine: RemoteEngine, ledger: Ledger) -> Submission:
+    engine_id, resumptions = None, ledger.resumptions() if isinstance(ledger, Campaign) else 0
+    try:  # One that is resumed needs a pipeline of another name.
+        engine_id = engine.submit(job_for(ledger), f"{ledger.id}-resumed-{resumptions}" if resumptions else ledger.id)
+        submission = Submission(engine=engine.name, id=engine_id, link=engine.link(engine_id))
+        with suppress(StoreError):  # The pipeline is under way, and the user must hear of that above all.
+            ledger.create(_SUBMISSION, submission)
+    except (MeshmarkError, KeyboardInterrupt) as error:
+        withdraw(ledger, engine, engine_id, error)
         raise
-    try:
-        if image:
-            run.create("image.json", image)
-        engine_id = engine.submit(job, run.id)
-        submission = note_submission(run, engine, engine_id)
-    except (MeshmarkError, KeyboardInterrupt):
-        _withdraw(run, engine, engine_id)
-        raise
-    return run, submission
+    _log.info("%s %s is on %s: %s", ledger.noun.capitalize(), ledger.id, engine.title, submission.link)
+    return submission
 
 
-def _job(spec: Spec, run_id: str) -> Job:
-    parameters = {"spec": encode(f"{spec.results}/runs/{run_id}/spec.json"), "run_id": encode(run_id)}
-    return Job(name=spec.name, pipeline=pipeline_document(spec), parameters=parameters)
-
-
-def _withdraw(run: Run, engine: RemoteEngine, engine_id: str | None) -> None:
+def withdraw(run: Ledger, engine: Engine, engine_id: str | None, error: BaseException | None = None) -> None:
     """If the request got through after all, its pipeline finds no spec, or a halt, and starts nothing."""
+    ending = Outcome.CANCELLED, "Its submission failed or was interrupted."
     try:
-        run.halt(Outcome.CANCELLED, "Its submission failed or was interrupted.")
-        if is_claimed(run):  # Its steps are at work, and close it.
-            return
-        run.blobs.remove(run.name())
-        run.mark_closed()
-    except StoreError as error:
-        print(
-            f"Run {run.id} could not be withdrawn, and may still start on {engine.title}. {error} "
-            f"`meshmark cancel {run.id} --results {run.blobs.uri()}` stops it.",
-            file=sys.stderr,
-            flush=True,
+        if isinstance(run, Campaign):  # It may have trials, and can be resumed.
+            close(run, *((Outcome.UNAVAILABLE, str(error)) if isinstance(error, MeshmarkError) else ending))
+        else:
+            run.halt(*ending)
+            if is_claimed(run):  # Its steps are at work, and close it.
+                return
+            run.blobs.remove(run.name())
+            run.mark_closed()
+    except StoreError as problem:
+        _log.warning(
+            f"{run.noun.capitalize()} {run.id} could not be withdrawn, and may still start on {engine.title}. "
+            f"{problem} `meshmark cancel {run.id} --results {run.blobs.uri()}` stops it."
         )
     if engine_id:
         with suppress(MeshmarkError):
-            engine.cancel(engine_id)
+            cast("RemoteEngine", engine).cancel(engine_id)

@@ -10,18 +10,17 @@ from components.spec.kubernetes import KubernetesSection
 from components.steps.remote_checks import secret_references, with_store_access
 from components.targets.kubernetes.permissions import Rule, rules
 from pipelines.setup.addons import namespace_step
-from pipelines.setup.grants import Grant, Resource, grant_command, pod_member
+from pipelines.setup.grants import CloudResource, Grant, grant_command, pod_member
 from pipelines.setup.layout import Layout
-from pipelines.setup.names import NAME, OWNER, S3_KEYS, S3_SECRET
-from pipelines.setup.owned import OWNED
-from pipelines.setup.shell import Code, Step, or_fail, sh, unless, with_stdin
+from pipelines.setup.names import NAME, OWNED, OWNER, S3_KEYS, S3_SECRET
+from pipelines.setup.shell import Code, SetupStep, or_fail, sh, unless, with_stdin
 
 _RBAC = "rbac.authorization.k8s.io"
 # YAML quotes this as it must quote the real number, which only the script can look up.
 _ID_TO_COME = "0" * 21
 
 
-def gang_access(layout: Layout, section: KubernetesSection) -> Step:
+def gang_access(layout: Layout, section: KubernetesSection) -> SetupStep:
     spec = with_store_access(layout.spec)
     wanted = rules(spec, section)
     by_google = layout.cluster is not None
@@ -39,10 +38,10 @@ def gang_access(layout: Layout, section: KubernetesSection) -> Step:
         return _applied(about, objects)
     number = layout.gcloud("iam service-accounts describe", layout.account, "--format=value(uniqueId)")
     up = [f"account_id=$({number})", with_stdin(f'{{ sed "s/{_ID_TO_COME}/$account_id/" | apply; }}', objects)]
-    return Step(about, up, _applied(about, objects).down)
+    return SetupStep(about, up, _applied(about, objects).down)
 
 
-def runner_steps(layout: Layout) -> Iterator[Step]:
+def runner_steps(layout: Layout) -> Iterator[SetupStep]:
     """In KFP's own cluster, which is kubectl's current context."""
     namespace, account = layout.runner
     there = sh("kubectl", "get", "serviceaccount", account, f"--namespace={namespace}")
@@ -50,9 +49,9 @@ def runner_steps(layout: Layout) -> Iterator[Step]:
         f"KFP's account {account} is not in namespace {namespace} of kubectl's current context. "
         "Run setup with --kfp-namespace, or with engine.namespace=PROFILE on a multi-user installation."
     )
-    yield Step("KFP must be in the cluster of kubectl's current context.", [or_fail(there, problem)])
+    yield SetupStep("KFP must be in the cluster of kubectl's current context.", [or_fail(there, problem)])
     if layout.project:
-        member, steps = pod_member(layout, namespace, account), Resource("iam service-accounts", layout.account)
+        member, steps = pod_member(layout, namespace, account), CloudResource("iam service-accounts", layout.account)
         annotate = ("kubectl", "annotate", "serviceaccount", account, f"--namespace={namespace}")
         up = [
             grant_command(layout, Grant(member, "iam.workloadIdentityUser", steps)),
@@ -61,11 +60,11 @@ def runner_steps(layout: Layout) -> Iterator[Step]:
         about = "Workload Identity: KFP's steps act as the pipeline's account. This fails if they act as another."
         held = sh(there, r"--output=jsonpath={.metadata.annotations.iam\.gke\.io/gcp-service-account}")
         down = f'[ "$({held})" != {sh(layout.account)} ] ||\n  {sh(*annotate, "iam.gke.io/gcp-service-account-")}'
-        yield Step(about, up, [down])
+        yield SetupStep(about, up, [down])
     yield from _secret_steps(layout)
 
 
-def _secret_steps(layout: Layout) -> Iterator[Step]:
+def _secret_steps(layout: Layout) -> Iterator[SetupStep]:
     names = defaultdict(set)
     for reference in secret_references(layout.spec).values():
         if reference.startswith("k8s:"):
@@ -81,7 +80,7 @@ def _secret_steps(layout: Layout) -> Iterator[Step]:
         )
 
 
-def _s3_secret(namespace: str) -> Step:
+def _s3_secret(namespace: str) -> SetupStep:
     identity = (S3_SECRET, f"--namespace={namespace}")
     # printf is part of the shell, so the keys appear in no process's arguments.
     values = (Code(f'"{key}=${key}"') for key in S3_KEYS)
@@ -93,7 +92,7 @@ def _s3_secret(namespace: str) -> Step:
         sh("kubectl", "get", "secret", *identity), f"{{\n  : {required}\n  {lines} |\n    {create}\n  {label}\n  }}"
     )
     about = "The steps' S3 key, taken from this shell's variables. To change it, delete the Secret and run this again."
-    return Step(
+    return SetupStep(
         about,
         [up],
         [
@@ -132,12 +131,12 @@ def _granted(wanted: list[Rule], subjects: list[Object], namespace: str | None) 
     ]
 
 
-def _applied(about: str, objects: list[Object]) -> Step:
+def _applied(about: str, objects: list[Object]) -> SetupStep:
     down = [
         sh("kubectl", "delete", each["kind"].lower(), each["metadata"]["name"], "--ignore-not-found", *_inside(each))
         for each in reversed(objects)
     ]
-    return Step(about, [with_stdin("apply", objects)], down)
+    return SetupStep(about, [with_stdin("apply", objects)], down)
 
 
 def _inside(item: Object) -> list[str]:

@@ -7,9 +7,9 @@ from components.targets.kubernetes.gpudirect import GpuFabric
 from components.targets.kubernetes.kueue import GROUP
 from pipelines.setup import networks
 from pipelines.setup.layout import Layout
-from pipelines.setup.owned import delete_owned, owned
+from pipelines.setup.names import delete_owned, owned
 from pipelines.setup.queue import queue_step
-from pipelines.setup.shell import Step, sh, unless, with_stdin
+from pipelines.setup.shell import SetupStep, sh, unless, with_stdin
 
 _JOBSET = "--filename=https://github.com/kubernetes-sigs/jobset/releases/download/v0.12.0/manifests.yaml"
 _KUEUE = "--filename=https://github.com/kubernetes-sigs/kueue/releases/download/v0.19.2/manifests.yaml"
@@ -29,21 +29,21 @@ def needs_tpu_webhook(layout: Layout) -> bool:
     return layout.section is not None and "kuberay-tpu-webhook" in layout.section.addons(layout.spec)
 
 
-def namespace_step(namespace: str, account: str | None = None) -> Step:
+def namespace_step(namespace: str, account: str | None = None) -> SetupStep:
     up = [unless(sh("kubectl", "get", "namespace", namespace), sh("kubectl", "create", "namespace", namespace))]
     if account:
         identity = ("serviceaccount", account, f"--namespace={namespace}")
         up.append(unless(sh("kubectl", "get", *identity), sh("kubectl", "create", *identity)))
-    return Step(f"The namespace {namespace}.", up, kept=f"The namespace {namespace} {_STAYS}")
+    return SetupStep(f"The namespace {namespace}.", up, kept=f"The namespace {namespace} {_STAYS}")
 
 
-def addon_steps(layout: Layout, section: KubernetesSection) -> Iterator[Step]:
+def addon_steps(layout: Layout, section: KubernetesSection) -> Iterator[SetupStep]:
     yield from (_controller(*_CONTROLLERS[name]) for name in section.addons(layout.spec) if name in _CONTROLLERS)
     if needs_tpu_webhook(layout):
         there = "kubectl get mutatingwebhookconfigurations --output=name | grep -i 'ray.*tpu' >/dev/null"
         install = sh("helm", "upgrade", "--install", "kuberay-tpu-webhook", _TPU_WEBHOOK, _TPU_WEBHOOK_CHART, "--wait")
         about = "KubeRay's TPU webhook, which tells the hosts of a slice about each other."
-        yield Step(about, [f"{there} ||\n  retry {install}"], kept=f"The TPU webhook {_STAYS}")
+        yield SetupStep(about, [f"{there} ||\n  retry {install}"], kept=f"The TPU webhook {_STAYS}")
     if section.queue:  # After the others, since Kueue looks for their kinds when it starts.
         yield _controller("Kueue", f"workloads.{GROUP}", _KUEUE, "kueue-system")
         yield queue_step(layout, section, section.queue)
@@ -51,16 +51,16 @@ def addon_steps(layout: Layout, section: KubernetesSection) -> Iterator[Step]:
         yield _gpudirect(layout, section, fabric)
 
 
-def _controller(title: str, crd: str, source: str, namespace: str | None) -> Step:
+def _controller(title: str, crd: str, source: str, namespace: str | None) -> SetupStep:
     install: str = sh("kubectl", "apply", "--server-side", source)
     if namespace:
         wait = ("--for=condition=Available", "deployments", "--all", f"--namespace={namespace}", "--timeout=10m")
         install = f"{{\n  {install}\n  {sh('kubectl', 'wait', *wait)}\n  }}"
     up = [unless(sh("kubectl", "get", "crd", crd), install)]
-    return Step(f"{title}, unless the cluster has it.", up, kept=f"{title} {_STAYS}")
+    return SetupStep(f"{title}, unless the cluster has it.", up, kept=f"{title} {_STAYS}")
 
 
-def _gpudirect(layout: Layout, section: KubernetesSection, fabric: GpuFabric) -> Step:
+def _gpudirect(layout: Layout, section: KubernetesSection, fabric: GpuFabric) -> SetupStep:
     up = [
         unless(
             sh("kubectl", "get", "daemonset", name, "--namespace=kube-system"),
@@ -75,7 +75,7 @@ def _gpudirect(layout: Layout, section: KubernetesSection, fabric: GpuFabric) ->
         if not section.node_pool:  # A pool of the user's own is on the user's own networks.
             up.append(_leads_to_own_subnet(link))
     down = [delete_owned(f"{plural}.networking.gke.io") for plural in ("networks", "gkenetworkparamsets")]
-    return Step(f"GPUDirect-{fabric.name}: NCCL's plugin on each node, and its networks for pods.", up, down)
+    return SetupStep(f"GPUDirect-{fabric.name}: NCCL's plugin on each node, and its networks for pods.", up, down)
 
 
 def _leads_to_own_subnet(link: networks.Link) -> str:

@@ -13,13 +13,13 @@ from pipelines.engines.remote import slug
 from pipelines.setup import networks
 from pipelines.setup.layout import Layout
 from pipelines.setup.names import MARK, NAME, NODES
-from pipelines.setup.shell import Code, Step, unless, when, when_prints
+from pipelines.setup.shell import Code, SetupStep, unless, when, when_prints
 
 _ADDONS = "HorizontalPodAutoscaling,HttpLoadBalancing,GcePersistentDiskCsiDriver,GcsFuseCsiDriver"
 _N2_CORES = (4, 8, 16, 32, 48, 64, 80, 96, 128)
 
 
-def cluster_steps(layout: Layout, cluster: ClusterId, section: KubernetesSection) -> Iterator[Step]:
+def cluster_steps(layout: Layout, cluster: ClusterId, section: KubernetesSection) -> Iterator[SetupStep]:
     yield from networks.naming(layout)
     yield networks.cluster_network(layout, describe(layout, cluster))
     if networks.links(layout):
@@ -40,7 +40,7 @@ def connect(layout: Layout, cluster: ClusterId) -> list[str]:
     return ["KUBECONFIG=$(mktemp)", "export KUBECONFIG", "trap 'rm -f \"$KUBECONFIG\"' EXIT", credentials]
 
 
-def _cluster(layout: Layout, cluster: ClusterId) -> Step:
+def _cluster(layout: Layout, cluster: ClusterId) -> SetupStep:
     where = f"--location={cluster.location}"
     # A zonal cluster's first pool must be in its zone.
     zone = layout.zone if cluster.location == layout.region else cluster.location
@@ -64,8 +64,8 @@ def _cluster(layout: Layout, cluster: ClusterId) -> Step:
     )
     delete = when_prints(maker, NAME, layout.gcloud("container clusters delete", cluster.name, where))
     if cluster.name != NAME:  # An earlier release may have made it.
-        return Step(f"The cluster {cluster.name} is left as it is, unless setup made it.", [], [delete])
-    return Step(about, [unless(describe(layout, cluster), create)], [delete])
+        return SetupStep(f"The cluster {cluster.name} is left as it is, unless setup made it.", [], [delete])
+    return SetupStep(about, [unless(describe(layout, cluster), create)], [delete])
 
 
 def _identity(layout: Layout) -> tuple[str, ...]:
@@ -76,16 +76,16 @@ def _policy_name(layout: Layout) -> str:
     return f"{networks.stem(layout)}-{layout.spec.machines.topology}"
 
 
-def _workload_policy(layout: Layout) -> Step:
+def _workload_policy(layout: Layout) -> SetupStep:
     group, identity = "compute resource-policies", (_policy_name(layout), f"--region={layout.region}")
     shape = ("--type=HIGH_THROUGHPUT", f"--accelerator-topology={layout.spec.machines.topology}")
     there = layout.gcloud(f"{group} describe", *identity)
     up = unless(there, layout.gcloud(f"{group} create workload-policy", *identity, *shape))
     down = when(there, layout.gcloud(f"{group} delete", *identity))
-    return Step("These TPUs take their topology from a policy.", [up], [down])
+    return SetupStep("These TPUs take their topology from a policy.", [up], [down])
 
 
-def _pools(layout: Layout, cluster: ClusterId, section: KubernetesSection) -> Step:
+def _pools(layout: Layout, cluster: ClusterId, section: KubernetesSection) -> SetupStep:
     machines = layout.spec.machines
     flags = [
         *(f"--node-locations={layout.zone}", f"--machine-type={machine_type(layout, section)}", "--num-nodes=0"),
@@ -118,13 +118,13 @@ def _pools(layout: Layout, cluster: ClusterId, section: KubernetesSection) -> St
     down = [when(pool("describe", each), pool("delete", each)) for each in own + shared * layout.choices.everything]
     about = f"{'A node pool for each slice' if count > 1 else 'A node pool'}. It has no nodes until a gang needs them."
     if section.node_pool:
-        return Step(
+        return SetupStep(
             about,
             up,
             kept=f"You named the node pool {section.node_pool}, so it goes only with its cluster.",
             is_shared=False,
         )
-    return Step(about, up, down, is_shared=False)
+    return SetupStep(about, up, down, is_shared=False)
 
 
 def _is_reserved(label: str) -> bool:

@@ -12,11 +12,11 @@ from pipelines.engines.base import StepsRun
 from pipelines.setup.calls import calls
 from pipelines.setup.layout import Layout
 from pipelines.setup.names import NODES
-from pipelines.setup.shell import Step
+from pipelines.setup.shell import SetupStep
 
 
 @dataclass(frozen=True)
-class Resource:
+class CloudResource:
     group: str  # Its gcloud command group.
     name: str
     flags: tuple[str, ...] = ()
@@ -26,7 +26,7 @@ class Resource:
 class Grant:
     member: str
     role: str
-    resource: Resource
+    resource: CloudResource
 
 
 def grants(layout: Layout) -> dict[Grant, list[Call]]:
@@ -48,7 +48,7 @@ def grants(layout: Layout) -> dict[Grant, list[Call]]:
     }
 
 
-def grant_steps(layout: Layout, *, to_pods: bool) -> Iterator[Step]:
+def grant_steps(layout: Layout, *, to_pods: bool) -> Iterator[SetupStep]:
     """One for each member. Pods can be given a role only once the project has a cluster with Workload Identity."""
     every = grants(layout)
     for member in dict.fromkeys(grant.member for grant in every if is_pod(grant.member) == to_pods):
@@ -56,7 +56,7 @@ def grant_steps(layout: Layout, *, to_pods: bool) -> Iterator[Step]:
         needs = [call for why in its.values() for call in why]
         who = " and ".join(dict.fromkeys(call.identity for call in needs)).capitalize()
         purposes = "; ".join(dict.fromkeys(call.purpose for call in needs))
-        yield Step(f"{who}, as {member}, may: {purposes}.", [grant_command(layout, grant) for grant in its])
+        yield SetupStep(f"{who}, as {member}, may: {purposes}.", [grant_command(layout, grant) for grant in its])
 
 
 def grant_command(layout: Layout, grant: Grant) -> str:
@@ -72,10 +72,10 @@ def roles_of(layout: Layout, *identities: Identity) -> list[str]:
     return list(dict.fromkeys(named))
 
 
-def users_step(layout: Layout) -> Step:
+def users_step(layout: Layout) -> SetupStep:
     identities = (Identity.USER, Identity.STEPS) if layout.steps_run is StepsRun.HERE else (Identity.USER,)
     roles = "; ".join(roles_of(layout, *identities))
-    return Step(f"People get no roles here. To start runs, anyone but the project's owner needs: {roles}.", [])
+    return SetupStep(f"People get no roles here. To start runs, anyone but the project's owner needs: {roles}.", [])
 
 
 def member_of(layout: Layout, identity: Identity) -> str | None:
@@ -119,11 +119,11 @@ def _permissions(needs: list[Call]) -> set[str]:
     return {permission for call in needs for permission in call.permissions}
 
 
-def _resources(layout: Layout, scope: Scope) -> list[Resource]:
+def _resources(layout: Layout, scope: Scope) -> list[CloudResource]:
     spec = layout.spec
     match scope:
         case Scope.PROJECT:
-            return [Resource("projects", layout.project, ("--condition=None",))]
+            return [CloudResource("projects", layout.project, ("--condition=None",))]
         case Scope.RESULTS:
             return _bucket_of(spec.results)
         case Scope.STAGING:
@@ -133,16 +133,18 @@ def _resources(layout: Layout, scope: Scope) -> list[Resource]:
         case Scope.REPOSITORY:
             image = naming.repository(spec, "image").name
             own = re.match(rf"([\w-]+)-docker\.pkg\.dev/{layout.project}/([^/]+)/", image)
-            return [Resource("artifacts repositories", own[2], (f"--location={own[1]}",))] if own else []
+            return [CloudResource("artifacts repositories", own[2], (f"--location={own[1]}",))] if own else []
         case Scope.STEP_SECRETS:
-            return [Resource("secrets", name) for name in secret_names(secret_references(spec).values())]
+            return [CloudResource("secrets", name) for name in secret_names(secret_references(spec).values())]
         case Scope.HOST_SECRETS:
-            return [Resource("secrets", name) for name in secret_names(spec.secrets.values())]
+            return [CloudResource("secrets", name) for name in secret_names(spec.secrets.values())]
         case Scope.PIPELINE_ACCOUNT:
-            return [Resource("iam service-accounts", layout.account)]
+            return [CloudResource("iam service-accounts", layout.account)]
         case Scope.NODE_ACCOUNT:
-            return [Resource("iam service-accounts", email) for email in [member_of(layout, Identity.NODES)] if email]
+            return [
+                CloudResource("iam service-accounts", email) for email in [member_of(layout, Identity.NODES)] if email
+            ]
 
 
-def _bucket_of(place: str | None) -> list[Resource]:
-    return [Resource("storage buckets", "/".join(place.split("/")[:3]))] if place and place[:5] == "gs://" else []
+def _bucket_of(place: str | None) -> list[CloudResource]:
+    return [CloudResource("storage buckets", "/".join(place.split("/")[:3]))] if place and place[:5] == "gs://" else []

@@ -7,7 +7,7 @@ from components.core.clients.kubernetes.objects import Object
 from components.targets.kubernetes.gpudirect import GpuFabric, fabric_in_use, networks
 from pipelines.setup.layout import Layout
 from pipelines.setup.names import NAME
-from pipelines.setup.shell import Code, Step, sh, unless, when
+from pipelines.setup.shell import Code, SetupStep, sh, unless, when
 
 # The largest frames that a VPC carries between VMs, in the size that Google gives for GPUDirect.
 _MTU = "--mtu=8244"
@@ -40,7 +40,7 @@ def named(text: str) -> Code:
     return Code(text.replace("{}", PREFIX))
 
 
-def naming(layout: Layout) -> Iterator[Step]:
+def naming(layout: Layout) -> Iterator[SetupStep]:
     """Networks are global and their ranges may not overlap, so each region has its own."""
     if not layout.cluster:
         return
@@ -50,7 +50,7 @@ def naming(layout: Layout) -> Iterator[Step]:
         for ending in ("", "-gpu1", "-gvnic")
     ]
     up = [f"network={earlier}", unless(probes, sh(f"network={earlier[:23].rstrip('-')}-{layout.region}"))]
-    yield Step("How the networks' names start: with the region, unless this region has some from without it.", up)
+    yield SetupStep("How the networks' names start: with the region, unless this region has some from without it.", up)
 
 
 def links(layout: Layout) -> list[Link]:
@@ -64,17 +64,17 @@ def links(layout: Layout) -> list[Link]:
     return [Link("gvnic-1", "-gvnic", "-gvnic"), *rdma]
 
 
-def cluster_network(layout: Layout, cluster_exists: str) -> Step:
+def cluster_network(layout: Layout, cluster_exists: str) -> SetupStep:
     assert layout.cluster
     up, down = _vpc(layout, "", {"": "10.0.0.0/20"}, _MTU, skip_if=[cluster_exists])
     # The network of a cluster that is still there is in use.
     down = [f"if ! exists {cluster_exists}; then", *down, "fi"]
-    return Step(
+    return SetupStep(
         "A network for the cluster, unless the cluster exists.", up if layout.cluster.name == NAME else [], down
     )
 
 
-def fabric_networks(layout: Layout) -> Step:
+def fabric_networks(layout: Layout) -> SetupStep:
     every = links(layout)
     up: list[str] = []
     down: list[str] = []
@@ -88,7 +88,7 @@ def fabric_networks(layout: Layout) -> Step:
         kind = f"--network-profile={layout.zone}-vpc-roce" if is_rdma else _MTU
         made, unmade = _vpc(layout, vpc, subnets, kind, firewall=not is_rdma)
         up, down = up + made, down + unmade
-    return Step("The networks of GPUDirect: one subnet for each further interface of a node.", up, down)
+    return SetupStep("The networks of GPUDirect: one subnet for each further interface of a node.", up, down)
 
 
 def network_objects(link: Link) -> list[Object]:

@@ -10,10 +10,10 @@ from pipelines.setup.gke import describe, machine_type
 from pipelines.setup.grants import grants, is_pod
 from pipelines.setup.layout import Layout
 from pipelines.setup.names import NAME
-from pipelines.setup.shell import Step, or_fail, sh, when
+from pipelines.setup.shell import SetupStep, or_fail, sh, when
 
 
-def checks(layout: Layout) -> Iterator[Step]:
+def checks(layout: Layout) -> Iterator[SetupStep]:
     if not ((cluster := layout.cluster) and layout.section):
         return
     yield _no_second_cluster(layout, cluster) if cluster.name == NAME else _named_cluster_exists(layout, cluster)
@@ -21,25 +21,25 @@ def checks(layout: Layout) -> Iterator[Step]:
     yield from _hardware_is_offered(layout, layout.section)
 
 
-def _named_cluster_exists(layout: Layout, cluster: ClusterId) -> Step:
+def _named_cluster_exists(layout: Layout, cluster: ClusterId) -> SetupStep:
     problem = (
         f"Cannot find the cluster {cluster.name} in {cluster.location}, and setup makes none but its own. Correct "
         f"target.cluster or target.location from `gcloud container clusters list --project {cluster.project}`, or "
         f"add target.cluster={NAME}."
     )
-    return Step("The cluster that you named must exist.", [or_fail(describe(layout, cluster), problem)])
+    return SetupStep("The cluster that you named must exist.", [or_fail(describe(layout, cluster), problem)])
 
 
-def _no_second_cluster(layout: Layout, cluster: ClusterId) -> Step:
+def _no_second_cluster(layout: Layout, cluster: ClusterId) -> SetupStep:
     # Outside quotes, a parenthesis ends gcloud's pattern.
     wanted = f'--filter=name~^{NAME}$ AND location~"^{layout.region}(-.*)?$"'
     places = layout.gcloud("container clusters list", wanted, "--format=value(location)")
     problem = f'"The cluster {NAME} is in $found. Add target.location=$found, and its nodes can be in {layout.zone}."'
     up = [f"found=$({places})", f'[ -z "$found" ] || exists {describe(layout, cluster)} ||\n  fail {problem}']
-    return Step("One cluster serves the whole region.", up)
+    return SetupStep("One cluster serves the whole region.", up)
 
 
-def _cluster_features(layout: Layout, cluster: ClusterId) -> Iterator[Step]:
+def _cluster_features(layout: Layout, cluster: ClusterId) -> Iterator[SetupStep]:
     needed = {}
     if any(is_pod(grant.member) for grant in grants(layout)):
         needed["workloadIdentityConfig.workloadPool"] = (
@@ -57,10 +57,10 @@ def _cluster_features(layout: Layout, cluster: ClusterId) -> Iterator[Step]:
     ]
     if tests:
         about = "A cluster that exists must have what the hosts need, since setup does not change its settings."
-        yield Step(about, [when(describe(layout, cluster), "\n  ".join(tests))])
+        yield SetupStep(about, [when(describe(layout, cluster), "\n  ".join(tests))])
 
 
-def _hardware_is_offered(layout: Layout, section: KubernetesSection) -> Iterator[Step]:
+def _hardware_is_offered(layout: Layout, section: KubernetesSection) -> Iterator[SetupStep]:
     machines = layout.spec.machines
     # Compute Engine does not list every TPU machine, so for those the word of Google's manual is enough.
     if machines.platform == "tpu" and layout.zone in zones_of(machines.chip or ""):
@@ -75,4 +75,6 @@ def _hardware_is_offered(layout: Layout, section: KubernetesSection) -> Iterator
         for kind, name in wanted.items()
         if name
     ]
-    yield Step("Stop before anything costs money if the zone lacks the hardware. Quota for it is yours to request.", up)
+    yield SetupStep(
+        "Stop before anything costs money if the zone lacks the hardware. Quota for it is yours to request.", up
+    )

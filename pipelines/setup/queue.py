@@ -5,9 +5,8 @@ from components.spec.kubernetes import KubernetesSection
 from components.targets.kubernetes.kueue import GROUP
 from components.targets.kubernetes.placement import ACCELERATOR_RESOURCES
 from pipelines.setup.layout import Layout
-from pipelines.setup.names import NAME, OWNER
-from pipelines.setup.owned import delete_owned, owned
-from pipelines.setup.shell import Step, sh, unless, when, with_stdin
+from pipelines.setup.names import NAME, OWNER, delete_owned, owned
+from pipelines.setup.shell import SetupStep, sh, unless, when, with_stdin
 
 _THEIRS = "CLUSTER_QUEUE"
 # Patches, so that whatever else the queue has been given stays. Kubernetes writes 1000 as 1k.
@@ -29,7 +28,7 @@ _RAISE_QUOTA = r"""raise_quota() {
 }"""
 
 
-def queue_step(layout: Layout, section: KubernetesSection, queue: str) -> Step:
+def queue_step(layout: Layout, section: KubernetesSection, queue: str) -> SetupStep:
     objects, inside = _objects(layout, section, queue), f"--namespace={section.namespace}"
     theirs = sh(
         *("kubectl", "get", f"localqueues.{GROUP}", "--namespace=default", f"--field-selector=metadata.name={queue}"),
@@ -63,7 +62,7 @@ def queue_step(layout: Layout, section: KubernetesSection, queue: str) -> Step:
         f"The queue {queue}, unless it exists. It shares the quota of your queue of that name in namespace default. "
         "If you have none, it gets quota of its own for the largest gang that has been set up."
     )
-    return Step(about, up, down)
+    return SetupStep(about, up, down)
 
 
 def _objects(layout: Layout, section: KubernetesSection, queue: str) -> list[Object]:

@@ -9,13 +9,13 @@ from pipelines.setup import access, addons, gke, networks, preconditions
 from pipelines.setup.grants import grant_steps
 from pipelines.setup.layout import Layout
 from pipelines.setup.project import api_step, project_steps
-from pipelines.setup.shell import PRELUDE, Code, Step, comment, or_fail, sh
+from pipelines.setup.shell import PRELUDE, Code, SetupStep, comment, or_fail, sh
 
 
 @dataclass(frozen=True)
 class _Parts:
-    outside: Sequence[Step]
-    inside: Sequence[Step]  # In the hosts' cluster.
+    outside: Sequence[SetupStep]
+    inside: Sequence[SetupStep]  # In the hosts' cluster.
 
 
 def setup_script(layout: Layout) -> str:
@@ -68,7 +68,7 @@ def _parts(layout: Layout) -> _Parts:
     return _Parts(outside, inside)
 
 
-def _tools(layout: Layout, *, building: bool) -> Step:
+def _tools(layout: Layout, *, building: bool) -> SetupStep:
     wanted = {
         "meshmark": building and "Activate the environment in which it is installed.",
         "gcloud": layout.project and "See https://cloud.google.com/sdk/docs/install",
@@ -89,33 +89,35 @@ def _tools(layout: Layout, *, building: bool) -> Step:
         up.append(or_fail(token, "Run: gcloud auth application-default login"))
     if layout.section and layout.section.context:
         up.append(f'kubectl() {{ command kubectl {sh(f"--context={layout.section.context}")} "$@"; }}')
-    return Step("The programs and logins that this needs.", up)
+    return SetupStep("The programs and logins that this needs.", up)
 
 
-def _finish(layout: Layout) -> Iterator[Step]:
+def _finish(layout: Layout) -> Iterator[SetupStep]:
     spec = layout.spec
-    yield Step("The site file, meshmark.yaml, in the working directory.", [sh("meshmark", "site", *layout.site_words)])
+    yield SetupStep(
+        "The site file, meshmark.yaml, in the working directory.", [sh("meshmark", "site", *layout.site_words)]
+    )
     if spec.results.startswith("s3://"):
         about = "The results bucket, reached with this shell's own AWS_ENDPOINT_URL and keys."
-        yield Step(about, [sh("meshmark", "make-bucket", spec.results)])
+        yield SetupStep(about, [sh("meshmark", "make-bucket", spec.results)])
     if layout.steps_run is StepsRun.HERE:
         return
     base = layout.choices.steps_base
     build = sh("meshmark", "build", "--steps", base and f"--steps-base={base}")
     record = sh("meshmark", "site", Code('"engine.steps_image=$steps_image"'))
-    yield Step("The image in which the pipeline's steps run.", [f"steps_image=$({build})", record])
+    yield SetupStep("The image in which the pipeline's steps run.", [f"steps_image=$({build})", record])
     if builds_here(spec):
         about = "The hosts' image. Steps can run no builder, and will find it in the registry by its content."
-        yield Step(about, [sh("meshmark", "build", *layout.words)])
+        yield SetupStep(about, [sh("meshmark", "build", *layout.words)])
 
 
-def _up(steps: Sequence[Step]) -> list[str]:
+def _up(steps: Sequence[SetupStep]) -> list[str]:
     return ["\n".join([comment(step.about), *step.up]) for step in steps if step.up or not step.down]
 
 
-def _down(steps: Sequence[Step], everything: bool) -> list[str]:
+def _down(steps: Sequence[SetupStep], everything: bool) -> list[str]:
     blocks = (
-        "\n".join([comment(step.kept or f"Undo: {step.about.partition('. ')[0].rstrip('.')}."), *step.down])
+        "\n".join([comment(step.kept or f"Undo: {step.about}"), *step.down])
         for step in reversed(steps)
         if (step.down or step.kept) and (everything or not step.is_shared)
     )

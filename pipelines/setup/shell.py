@@ -28,7 +28,7 @@ class Code(str):
 
 
 @dataclass(frozen=True)
-class Step:
+class SetupStep:
     about: str
     up: Sequence[str]  # Commands that may run any number of times.
     down: Sequence[str] = ()  # Those that undo them.

@@ -9,7 +9,7 @@ import pytest
 
 from components.core.clients.kubernetes.objects import condition
 from components.core.readiness import Level
-from components.run.lease import Lease
+from components.run.pace import Lease
 from components.spec.load import load_spec
 from components.targets.base import HostState
 from components.targets.kubernetes.permissions import rules

@@ -9,7 +9,7 @@ import pytest
 from components.targets.on_host.lines import Lines
 from components.workloads.observer import keeping_observer
 from tests.observer.running import IMPATIENT, PYTHON, log, program, records, run
-from trainer.observer.host import MARK, Host
+from trainer.observer.host import MARK, Channel
 
 _STATE = """
 import os, signal, sys
@@ -160,7 +160,7 @@ def test_many_processes_send_one_list_of_packages():
 def test_a_long_list_goes_in_lines_that_a_pipe_takes_whole(capfd):
     items = [f"package-{number}" for number in range(2000)]
 
-    Host(stacks_every_s=1).send_list("packages", "versions", [*items, "x" * 5000])
+    Channel(stacks_every_s=1).send_list("packages", "versions", [*items, "x" * 5000])
 
     lines = capfd.readouterr().out.splitlines(keepends=True)
     assert max(map(len, lines)) <= 4096

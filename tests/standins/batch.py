@@ -18,7 +18,7 @@ from pathlib import Path
 from google.cloud import batch_v1
 
 from tests.standins.cloud_logging import CloudLogging, stamp
-from tests.standins.discovery import ApiError, GoogleStandIn, Violation
+from tests.standins.discovery import GoogleStandIn, ServiceError, Violation
 
 PROJECT, REGION = "demo", "us-central1"
 IMAGE = f"example.com/trainer@sha256:{'0' * 64}"
@@ -100,7 +100,7 @@ class Batch(GoogleStandIn):
         name = call.parameters["jobId"]
         _check_rules(name, call.body, call.parameters["parent"].rpartition("/")[2])
         if name in self.jobs:
-            raise ApiError(409, f"Resource {name} already exists.")
+            raise ServiceError(409, f"Resource {name} already exists.")
         self.jobs[name] = call.body | {
             "name": f"{call.parameters['parent']}/jobs/{name}",
             "uid": f"{name[:20]}-{uuid.uuid4()}",
@@ -134,7 +134,7 @@ class Batch(GoogleStandIn):
 
     def _find(self, path):
         if (name := path.rpartition("/")[2]) not in self.jobs or self.jobs[name]["name"] != path:
-            raise ApiError(404, f"Resource '{path}' was not found")
+            raise ServiceError(404, f"Resource '{path}' was not found")
         return name
 
     def _move_task(self, name, index, state, code=0):
@@ -244,7 +244,7 @@ class Compute(GoogleStandIn):
 
 def _one_of(names, name):
     if name not in names:
-        raise ApiError(404, f"The resource '{name}' was not found")
+        raise ServiceError(404, f"The resource '{name}' was not found")
     return {"name": name}
 
 

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from google.cloud.devtools import cloudbuild_v1
 
-from tests.standins.discovery import ApiError, GoogleStandIn, Violation
+from tests.standins.discovery import GoogleStandIn, ServiceError, Violation
 
 UNFINISHED = ("STATUS_UNKNOWN", "PENDING", "QUEUED", "WORKING")
 
@@ -68,14 +68,14 @@ class CloudBuild(GoogleStandIn):
     def projects_locations_builds_cancel(self, call):
         build = self._find(call.parameters["name"])
         if build["status"] not in UNFINISHED:
-            raise ApiError(400, "The build has finished.", status="FAILED_PRECONDITION")
+            raise ServiceError(400, "The build has finished.", status="FAILED_PRECONDITION")
         self.advance(build, "CANCELLED")
         return build
 
     def _find(self, name):
         if found := [build for build in self.builds if build["name"] == name]:
             return found[0]
-        raise ApiError(404, "Requested entity was not found.")
+        raise ServiceError(404, "Requested entity was not found.")
 
 
 def substituted(text):

@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from tests.standins.discovery import ApiError, GoogleStandIn, Violation
+from tests.standins.discovery import GoogleStandIn, ServiceError, Violation
 
 _TOKEN = re.compile(r'\s*(?:(AND|OR|\(|\))|([\w.]+)(=~|>=|<=|=|:)("[^"\\]*"|[A-Z]+))')
 _SEVERITIES = ["DEFAULT", "DEBUG", "INFO", "NOTICE", "WARNING", "ERROR", "CRITICAL"]
@@ -56,7 +56,9 @@ class CloudLogging(GoogleStandIn):
         if len(body["filter"]) > 20_000 or body["orderBy"] not in ("timestamp asc", "timestamp desc"):
             raise Violation("The filter is too long, or the order is unknown")
         if sum(at > time.time() - 60 for at in self.answered_at) >= self.quota:
-            raise ApiError(429, "Quota exceeded for quota metric 'Read requests' and limit 'Read requests per minute'")
+            raise ServiceError(
+                429, "Quota exceeded for quota metric 'Read requests' and limit 'Read requests per minute'"
+            )
         self.answered_at.append(time.time())
         if (first := int(body.get("pageToken", -self.empty_pages))) < 0:
             return {"nextPageToken": str(first + 1)}

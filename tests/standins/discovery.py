@@ -35,7 +35,7 @@ class Violation(Exception):
     """The real service would refuse this request as malformed."""
 
 
-class ApiError(Exception):
+class ServiceError(Exception):
     """A well-formed request that the service refuses."""
 
     def __init__(self, code, message="The stand-in was told to fail.", *, reason=None, status=None):
@@ -130,13 +130,13 @@ def _methods(resource):
 class GoogleStandIn(StandIn):
     """A Google service. A subclass names its `api` and writes, for instance, `projects_locations_builds_get(call)`.
 
-    Each returns the answer's JSON, or raises ApiError or Violation. Both request and answer must fit the document.
+    Each returns the answer's JSON, or raises ServiceError or Violation. Both request and answer must fit the document.
     `messages` is the client's module of message types: generated clients send enums as numbers, which only it can name.
     """
 
     api = None
     messages = None
-    authorize = None  # Given the stand-in, the request and the call, it may raise ApiError.
+    authorize = None  # Given the stand-in, the request and the call, it may raise ServiceError.
 
     def __init__(self):
         super().__init__()
@@ -146,7 +146,9 @@ class GoogleStandIn(StandIn):
 
     def fail(self, verb, *errors, after_effect=False):
         """The next calls to methods whose id ends in `verb` get these errors, if need be after they took effect."""
-        self._faults[verb].extend((ApiError(each) if isinstance(each, int) else each, after_effect) for each in errors)
+        self._faults[verb].extend(
+            (ServiceError(each) if isinstance(each, int) else each, after_effect) for each in errors
+        )
 
     def called(self, verb):
         return [call for call in self.calls if call.method.rpartition(".")[2] == verb]
@@ -162,11 +164,11 @@ class GoogleStandIn(StandIn):
             answer = self._handler(call)(call) if after_effect else None
             if error:
                 raise error
-        except ApiError as error:
+        except ServiceError as error:
             return error.response
         except Violation as violation:
             self.violations.append(str(violation))
-            return ApiError(400, str(violation)).response
+            return ServiceError(400, str(violation)).response
         if isinstance(answer, Response):
             return answer
         problems = self.discovery.problems(

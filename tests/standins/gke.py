@@ -9,7 +9,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from tests.standins.discovery import ApiError, GoogleStandIn
+from tests.standins.discovery import GoogleStandIn, ServiceError
 from tests.standins.server import Response, StandIn
 
 
@@ -27,7 +27,7 @@ class Gke(GoogleStandIn):
 
     def projects_locations_clusters_get(self, call):
         if call.parameters["name"] != "projects/p/locations/us-central1/clusters/c":
-            raise ApiError(404, "Not found.")
+            raise ServiceError(404, "Not found.")
         return self.cluster
 
 

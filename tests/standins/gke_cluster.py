@@ -15,7 +15,7 @@ from datetime import UTC, datetime
 
 from components.targets.kubernetes.manifests import HOST_INDEX, SLICE_INDEX
 from components.targets.ray.driver import CONFIG_VARIABLE, log_file, status_file
-from tests.standins.discovery import ApiError, GoogleStandIn
+from tests.standins.discovery import GoogleStandIn, ServiceError
 from tests.standins.gcloud import ACCOUNT_ID, pairs
 from tests.standins.gke import ApiServer
 from tests.standins.iam import OWNER
@@ -41,7 +41,7 @@ class GkeApi(GoogleStandIn):
     def projects_locations_clusters_get(self, call):
         _, _, _, location, _, name = call.parameters["name"].split("/")
         if ("clusters", location, name) not in self._gcloud.things:
-            raise ApiError(404, "Not found.")
+            raise ServiceError(404, "Not found.")
         server, wanted = self._api_server, ("node-pools", f"{location}/{name}")
         server.cluster = self._gcloud.clusters[location, name]
         server.pools = {key[2]: flags for key, flags in self._gcloud.things.items() if key[:2] == wanted}

@@ -1,6 +1,6 @@
 """IAM for one project. It starts with no API on and no binding, and knows nothing of meshmark's own table of calls."""
 
-from tests.standins.discovery import ApiError
+from tests.standins.discovery import ServiceError
 
 OWNER = "user:owner@example.com"
 # Of each predefined role, the permissions that a stand-in asks about:
@@ -54,11 +54,11 @@ class Iam:
 
     def require(self, member, permission, resource=PROJECT_WIDE):
         if not self.allows(member, permission, resource):
-            raise ApiError(403, f"Permission '{permission}' denied on {resource} for {member.partition(':')[2]}.")
+            raise ServiceError(403, f"Permission '{permission}' denied on {resource} for {member.partition(':')[2]}.")
 
     def require_api(self, name):
         if name not in self.apis:
-            raise ApiError(403, f"The {name} API has not been used, or it is disabled.", reason="SERVICE_DISABLED")
+            raise ServiceError(403, f"The {name} API has not been used, or it is disabled.", reason="SERVICE_DISABLED")
 
     @property
     def missing_grants(self):

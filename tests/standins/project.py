@@ -28,7 +28,7 @@ from tests.standins import host_image
 from tests.standins.batch import Batch, Compute
 from tests.standins.cloud_build import CloudBuild
 from tests.standins.cloud_logging import CloudLogging
-from tests.standins.discovery import ApiError, GoogleStandIn
+from tests.standins.discovery import GoogleStandIn, ServiceError
 from tests.standins.gcloud import OFFERS, Gcloud, offers
 from tests.standins.gke_cluster import GkeApi, GkeServer
 from tests.standins.iam import OWNER, Iam
@@ -268,7 +268,7 @@ class _Repositories(GoogleStandIn):
 
     def projects_locations_repositories_get(self, call):
         if ("repositories", *call.parameters["name"].split("/")[3::2]) not in self._gcloud.things:
-            raise ApiError(404, "Not found.")
+            raise ServiceError(404, "Not found.")
         return {"name": call.parameters["name"]}
 
 
@@ -310,7 +310,7 @@ class _Compute(Compute):
         if not offers(
             call.parameters["zone"], call.parameters.get("machineType") or call.parameters["acceleratorType"]
         ):
-            raise ApiError(404, "The resource was not found.")
+            raise ServiceError(404, "The resource was not found.")
         return {"zone": call.parameters["zone"]}
 
     acceleratorTypes_get = machineTypes_get

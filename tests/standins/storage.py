@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from urllib.parse import unquote
 
-from tests.standins.discovery import ApiError, Call, GoogleStandIn
+from tests.standins.discovery import Call, GoogleStandIn, ServiceError
 from tests.standins.server import Response
 
 
@@ -28,11 +28,11 @@ class Storage(GoogleStandIn):
     def answer(self, request):
         """Media travels on paths of its own. An upload's description comes before its bytes, or in its query."""
         if request.method in self.forbidden:
-            return ApiError(403, "The caller does not have that access to the bucket.").response
+            return ServiceError(403, "The caller does not have that access to the bucket.").response
         if request.path.startswith("/batch/"):
             try:
                 return self._delete_many(request)
-            except ApiError as error:
+            except ServiceError as error:
                 return error.response
         query, self._range = dict(request.query), request.headers.get("Range")
         if query.get("uploadType") == "resumable":
@@ -76,13 +76,13 @@ class Storage(GoogleStandIn):
 
     def objects_delete(self, call):
         if self._objects(call).pop(call.parameters["object"], None) is None:
-            raise ApiError(404, "No such object.")
+            raise ServiceError(404, "No such object.")
         return Response(204)
 
     def objects_get(self, call):
         name = call.parameters["object"]
         if (data := self._objects(call).get(name)) is None:
-            raise ApiError(404, "No such object.")
+            raise ServiceError(404, "No such object.")
         self._require_generation(call, name)
         if call.parameters.get("ifGenerationNotMatch") == self._generation(call, name):
             return Response(304)
@@ -106,7 +106,7 @@ class Storage(GoogleStandIn):
 
     def _objects(self, call):
         if call.parameters["bucket"] not in self.buckets:
-            raise ApiError(404, "The specified bucket does not exist.")
+            raise ServiceError(404, "The specified bucket does not exist.")
         return self.buckets[call.parameters["bucket"]]
 
     def _generation(self, call, name):
@@ -114,7 +114,7 @@ class Storage(GoogleStandIn):
 
     def _require_generation(self, call, name):
         if call.parameters.get("ifGenerationMatch") not in (None, self._generation(call, name)):
-            raise ApiError(412, "At least one of the pre-conditions you specified did not hold.")
+            raise ServiceError(412, "At least one of the pre-conditions you specified did not hold.")
 
     def _describe(self, call, name):
         data = self._objects(call)[name]

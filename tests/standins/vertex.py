@@ -5,7 +5,7 @@ import re
 
 from google.cloud import aiplatform_v1
 
-from tests.standins.discovery import ApiError, GoogleStandIn, Violation
+from tests.standins.discovery import GoogleStandIn, ServiceError, Violation
 from tests.standins.pipeline import Executes, pipeline_problems
 
 _PAGE = 2
@@ -36,7 +36,7 @@ class Vertex(Executes, GoogleStandIn):
 
     def projects_locations_pipelineJobs_cancel(self, call):
         if not self._job(call.parameters["name"])["state"].endswith(("PENDING", "RUNNING")):
-            raise ApiError(400, "The job has ended.", status="FAILED_PRECONDITION")
+            raise ServiceError(400, "The job has ended.", status="FAILED_PRECONDITION")
         self.executions[call.parameters["name"]].cancel()
         return {}
 
@@ -55,7 +55,7 @@ class Vertex(Executes, GoogleStandIn):
 
     def projects_locations_schedules_get(self, call):
         if call.parameters["name"] not in self.schedules:
-            raise ApiError(404, "There is no such schedule.")
+            raise ServiceError(404, "There is no such schedule.")
         return self.schedules[call.parameters["name"]]
 
     def projects_locations_schedules_list(self, call):
@@ -76,7 +76,7 @@ class Vertex(Executes, GoogleStandIn):
     def _move(self, call, needed, **changes):
         schedule = self.projects_locations_schedules_get(call)
         if schedule["state"] != needed:
-            raise ApiError(400, f"The schedule is {schedule['state']}.", status="FAILED_PRECONDITION")
+            raise ServiceError(400, f"The schedule is {schedule['state']}.", status="FAILED_PRECONDITION")
         schedule.update(changes)
         return {}
 
@@ -85,7 +85,7 @@ class Vertex(Executes, GoogleStandIn):
         if not re.fullmatch(r"[a-z][-a-z0-9]{0,127}", job_id):
             raise Violation(f"{job_id} is not a job's id")
         if (name := f"{parent}/pipelineJobs/{job_id}") in self.jobs:
-            raise ApiError(409, "The job exists already.")
+            raise ServiceError(409, "The job exists already.")
         self.jobs[name] = job | {"name": name}
         parameters = job["runtimeConfig"].get("parameterValues", {})
         self.execute(name, job["pipelineSpec"], parameters, str(next(self._numbers)))
@@ -93,7 +93,7 @@ class Vertex(Executes, GoogleStandIn):
 
     def _job(self, name):
         if name not in self.jobs:
-            raise ApiError(404, "There is no such job.")
+            raise ServiceError(404, "There is no such job.")
         execution = self.executions[name]
         failed = ", ".join(step for step, code, _ in execution.steps if code)
         error = {"error": {"code": 9, "message": f"The failed tasks are: [{failed}]."}}

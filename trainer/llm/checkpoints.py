@@ -20,7 +20,7 @@ _ELSEWHERE = "Nothing was changed. Set workload.checkpoint_dir to another folder
 
 
 @dataclass
-class Progress:
+class TrainingProgress:
     """What a checkpoint holds besides arrays. The step is also the position in the data."""
 
     step: int = 0
@@ -61,7 +61,7 @@ class Checkpoints:
             return ""
         return f"host {host} cannot {'see' if blind[0] == '-' else 'write to'} {self.folder}. {CHECKPOINT_ADVICE}"
 
-    def restore(self, like: State) -> tuple[State, Progress] | None:
+    def restore(self, like: State) -> tuple[State, TrainingProgress] | None:
         """The newest whole checkpoint, laid out for this mesh whatever mesh saved it."""
         import orbax.checkpoint as ocp
 
@@ -73,7 +73,7 @@ class Checkpoints:
         self._saved = step
         return state, progress
 
-    def save(self, state: State, progress: Progress) -> None:
+    def save(self, state: State, progress: TrainingProgress) -> None:
         """Returns once the arrays are copied off the devices. The files are written in the background."""
         import orbax.checkpoint as ocp
 
@@ -94,7 +94,7 @@ class Checkpoints:
         # Never cleanup_tmp_directories: in a bucket it deletes every subfolder that is not a whole checkpoint.
         return ocp.CheckpointManager(self.folder, options=ocp.CheckpointManagerOptions(max_to_keep=_KEPT))
 
-    def _read_progress(self, step: int) -> Progress:
+    def _read_progress(self, step: int) -> TrainingProgress:
         import orbax.checkpoint as ocp
 
         where = f"The checkpoint of step {step} in {self.folder}"
@@ -109,7 +109,7 @@ class Checkpoints:
             raise TrainerError(f"{where} is of another model: its {'; '.join(changes)}. {_ELSEWHERE}")
         if step > self._training.steps:
             raise TrainerError(f"{where} is beyond workload.steps, which is {self._training.steps}. {_ELSEWHERE}")
-        return Progress(step, facts["initial_loss"], facts["final_loss"])
+        return TrainingProgress(step, facts["initial_loss"], facts["final_loss"])
 
     def _has_steps(self) -> bool:
         try:

@@ -16,7 +16,7 @@ from trainer.config import Training
 from trainer.data.corpus import Split, open_corpus
 from trainer.llm.attention import KERNELS, choose_attention
 from trainer.llm.batches import Batches
-from trainer.llm.checkpoints import Checkpoints, Progress
+from trainer.llm.checkpoints import Checkpoints, TrainingProgress
 from trainer.llm.mesh import make_mesh
 from trainer.llm.step import Programs, State
 from trainer.observer.environment import peak_memory
@@ -41,7 +41,7 @@ class _Run:
         self._host = gang.host_number()
         self._on_cpu = jax.default_backend() == "cpu"
         self._checkpoints = Checkpoints(training)
-        self._progress = Progress()
+        self._progress = TrainingProgress()
         self._times: list[float] = []
         self._matmul_tflops = 0.0
         with reporter.span(Phase.COMPILE):
@@ -78,7 +78,7 @@ class _Run:
     def _diverged(self) -> bool:
         return not math.isfinite(self._progress.final_loss or 0.0)
 
-    def _restore(self) -> Progress:
+    def _restore(self) -> TrainingProgress:
         self._reporter.enter(Phase.RESTORE)
         exists = self._checkpoints.may_exist()
         if exists or self._training.asks_for_checkpoints:

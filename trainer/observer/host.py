@@ -27,7 +27,7 @@ def stacks_interval(*limits_s: float) -> float:
     return min(limits_s) / 4
 
 
-class Host:
+class Channel:
     def __init__(self, *, stacks_every_s: float, joins: bool = False, folder: str = "") -> None:
         """With no folder, this process is alone on its host, and reports on standard output."""
         self.stacks_every_s, self.joins, self.folder = stacks_every_s, joins, folder
@@ -36,7 +36,7 @@ class Host:
         self._taken: dict[str, int] = {}
 
     @classmethod
-    def from_folder(cls, folder: str) -> Host:
+    def from_folder(cls, folder: str) -> Channel:
         with open(f"{folder}/{SETTINGS_FILE}", "rb") as file:
             first_pid, stacks_every_s, gang, inode, mode = file.read().split()[:5]
         host = cls(stacks_every_s=float(stacks_every_s), joins=gang == b"join", folder=folder)

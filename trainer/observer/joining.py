@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from .host import Host
+from .host import Channel
 
 # These launchers start several processes on a host, and JAX reads their ranks itself.
 _LAUNCHERS = ("OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
@@ -26,7 +26,7 @@ def bypass_proxy(name: str) -> None:
 
 
 class Joining:
-    def __init__(self, host: Host, jax: Any) -> None:
+    def __init__(self, host: Channel, jax: Any) -> None:
         self._host, self._jax = host, jax
         self.has_asked = False
 

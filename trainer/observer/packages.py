@@ -7,7 +7,7 @@ import os
 import sys
 import zlib
 
-from .host import Host
+from .host import Channel
 
 _MOST_LISTS = 16
 
@@ -37,7 +37,7 @@ def _commit(path: str) -> str:
         return ""
 
 
-def report_packages(host: Host) -> tuple[str, dict[str, str]]:
+def report_packages(host: Channel) -> tuple[str, dict[str, str]]:
     """Each list is sent once on a host. Returns its id, and the list."""
     packages = installed()
     items = sorted(packages.items())

@@ -15,7 +15,7 @@ from typing import Any
 from . import stacks
 from .compilations import Compilations
 from .environment import describe_devices, describe_software, peak_memory
-from .host import Host
+from .host import Channel
 from .joining import Joining, give_cpu_devices
 from .packages import report_packages
 
@@ -30,7 +30,7 @@ _ALONE_AFTER_S = 5.0  # A launcher has started its processes by then.
 
 
 class Observer:
-    def __init__(self, host: Host, jax: Any) -> None:
+    def __init__(self, host: Channel, jax: Any) -> None:
         self.environment: dict[str, Any] = {}
         self._host, self._jax = host, jax
         self._bridge: Any = sys.modules.get("jax._src.xla_bridge")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from .host import Host
+from .host import Channel
 from .packages import report_packages
 
 TYPE_CHECKING = False
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def start(folder: str) -> None:
-    host = Host.from_folder(folder)
+    host = Channel.from_folder(folder)
     sys.meta_path.insert(0, _AwaitJax(host))
     report_packages(host)
 
@@ -23,7 +23,7 @@ def start(folder: str) -> None:
 class _AwaitJax:
     """Lets the other finders find JAX, and attaches the observer once its import is done."""
 
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: Channel) -> None:
         self._host = host
         self._is_finding = False
 

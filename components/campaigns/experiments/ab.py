@@ -7,7 +7,7 @@ from statistics import median
 from components.campaigns.experiments.measurements import Measure, Measurement, measure_pair
 from components.campaigns.experiments.paired import FEWEST_PAIRS, SAME_WITHIN, Estimate, estimate
 from components.spec.metrics import ELAPSED, FROM_STEP_TIME, PROGRAM_TIME, STEP_TIME, least_change
-from components.store.experiment import Criterion
+from components.store.campaign import Criterion
 from components.store.experiment_result import Verdict
 
 _LEAST_LOSS_CHANGE = 0.001

@@ -15,7 +15,7 @@ from components.campaigns.experiments.ab import AB
 from components.campaigns.experiments.commit_graph import CommitGraph
 from components.campaigns.experiments.measurements import DoesNotRunError, Measure, Measurement
 from components.campaigns.experiments.paired import SAME_WITHIN
-from components.store.experiment import Criterion
+from components.store.campaign import Criterion
 from components.store.experiment_result import Verdict
 
 _MOST_PAIRS_TO_HALVE = 3

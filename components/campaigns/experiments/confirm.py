@@ -2,9 +2,8 @@
 
 import math
 
-from components.campaigns.driver import drive
 from components.campaigns.experiments.planning import Budget, ab_plan, at_revision
-from components.core.errors import BadInputError, MeshmarkError
+from components.core.errors import BadInputError
 from components.gate.changes import changed_packages, describe_changes
 from components.gate.confirmation import in_doubt, settled, unconfirmed
 from components.gate.index import entries_before
@@ -12,37 +11,30 @@ from components.reports.experiment import in_percent
 from components.spec.credentials import without_credentials
 from components.spec.metrics import metric
 from components.spec.model import Origin, Spec
-from components.store.experiment import Experiment, Variant
+from components.store.campaign import Experiment, Variant
 from components.store.experiment_result import ExperimentResult, MetricChange, Verdict
-from components.store.owner import Owner
-from components.store.result import Cause, Change, MetricVerdict, Result
+from components.store.result import Change, ConfirmedCause, MetricVerdict, Result
 from components.store.run import Run
 
 # What must be as it was, to repeat a built-in workload on this machine.
 _INSTALLED = ("meshmark", "jax", "jaxlib", "python")
 
 
-def confirm(run: Run, result: Result, owner: Owner | None) -> Result:
+def settled_by(found: ExperimentResult, run: Run, result: Result) -> Result:
     """`result` is judged, and not yet stored."""
-    doubted, experiment = in_doubt(result), Experiment.confirming(run)
-    try:
-        if earlier := _confirmed_earlier(run, result, doubted):
-            return settled(result, Cause.CHANGE, earlier, f"The A/B {earlier} has shown that a change caused this.")
-        if not experiment.exists():
-            _open(experiment, run, result, owner)
-        found = drive(experiment, owner)
-    except MeshmarkError as error:
-        return unconfirmed(result, str(error))
+    doubted = in_doubt(result)
     measured = {} if found.interrupted or found.verdict is Verdict.FAILED else found.metrics
     causes = {name: _cause(each, measured[name]) for name, each in doubted.items() if name in measured}
-    for cause in (Cause.CHANGE, Cause.ENVIRONMENT, Cause.NOISE):
+    for cause in (ConfirmedCause.CHANGE, ConfirmedCause.ENVIRONMENT, ConfirmedCause.NOISE):
         names = [name for name, each in causes.items() if each is cause]
-        if names and cause is Cause.ENVIRONMENT and (packages := _changed_packages(run, result)):
+        if names and cause is ConfirmedCause.ENVIRONMENT and (packages := _changed_packages(run, result)):
             finding = f"The slowness is real, and came with other packages: {describe_changes(packages)}."
-            return settled(result, None, experiment.id, f"{finding} The A/B found the last good version as slow.")
-        if names and (cause is not Cause.NOISE or len(names) == len(doubted)):
-            return settled(result, cause, experiment.id, _finding(cause, names[0], doubted[names[0]], found))
-    return unconfirmed(result, f"In the A/B {experiment.id}, A is the last good run and B this one. {found.reason}")
+            return settled(result, None, found.experiment_id, f"{finding} The A/B found the last good version as slow.")
+        if names and (cause is not ConfirmedCause.NOISE or len(names) == len(doubted)):
+            return settled(result, cause, found.experiment_id, _finding(cause, names[0], doubted[names[0]], found))
+    return unconfirmed(
+        result, f"In the A/B {found.experiment_id}, A is the last good run and B this one. {found.reason}"
+    )
 
 
 def _changed_packages(run: Run, result: Result) -> list[Change]:
@@ -51,17 +43,21 @@ def _changed_packages(run: Run, result: Result) -> list[Change]:
     return changed_packages(good, result) if good else []
 
 
-def _confirmed_earlier(run: Run, result: Result, doubted: dict[str, MetricVerdict]) -> str | None:
-    """The experiment that settled this same regression in the run before, which need not be paid for again."""
+def settled_earlier(run: Run, result: Result) -> Result | None:
+    """By the A/B that settled this same regression in the run before, which need not be paid for again."""
     measured = [entry for entry in entries_before(run.blobs, result) if entry.key == result.comparison.key]
     if not measured or (earlier := Run(run.blobs, measured[-1].run_id).result()) is None:
         return None
     then = {name: each.since for name, each in in_doubt(earlier).items()}
-    is_same = all(each.since and each.since == then.get(name) for name, each in doubted.items())
-    return earlier.comparison.experiment if is_same and earlier.comparison.cause == Cause.CHANGE else None
+    is_same = all(each.since and each.since == then.get(name) for name, each in in_doubt(result).items())
+    if not (is_same and earlier.comparison.cause == ConfirmedCause.CHANGE and (ab := earlier.comparison.experiment)):
+        return None
+    return settled(result, ConfirmedCause.CHANGE, ab, f"The A/B {ab} has shown that a change caused this.")
 
 
-def _open(experiment: Experiment, run: Run, result: Result, owner: Owner | None) -> None:
+def opened(run: Run, result: Result) -> Experiment:
+    if (experiment := Experiment.confirming(run)).exists():
+        return experiment
     good = Run(run.blobs, result.comparison.changed_since) if result.comparison.changed_since else None
     if good is None or (then := good.result()) is None:
         raise BadInputError("The last good run is not in the store.")
@@ -78,17 +74,15 @@ def _open(experiment: Experiment, run: Run, result: Result, owner: Owner | None)
     new, commit = run.spec, result.environment.commit
     if new.image.is_checked_out(new) and commit:  # Its branch may have moved since.
         new = at_revision(new, commit)
-    a, b = (
-        Variant(spec=spec.model_dump(mode="json", exclude_none=True), image=image if image and image.ref else None)
-        for spec, image in ((old, good.image()), (new, run.image()))
-    )
+    image = good.image()
+    a, b = Variant(spec=old, image=image if image and image.ref else None), Variant(spec=new, image=run.image())
     plan = ab_plan(a, b, [old, new], Budget.of_confirmation(new))
     # A metric that is not in doubt could settle the A/B before the one that is.
     criteria = {name: plan.criteria[name].model_copy(update={"is_required": True}) for name in in_doubt(result)}
     changes: dict[str, object] = {"confirms": run.id, "nodes": result.environment.nodes or [], "criteria": criteria}
     changes["commits"] = result.comparison.commits or []
-    experiment.create("plan.json", plan.model_copy(update=changes))
-    experiment.open(run.spec, owner)
+    experiment.begin(plan.model_copy(update=changes), run.spec, run.opening.owner)
+    return experiment
 
 
 def _repeatable(spec: Spec, then: Result, now: Result) -> Spec:
@@ -108,28 +102,28 @@ def _repeatable(spec: Spec, then: Result, now: Result) -> Spec:
     return at_revision(spec, before.commit)
 
 
-def _cause(standing: MetricVerdict, change: MetricChange) -> Cause | None:
+def _cause(standing: MetricVerdict, change: MetricChange) -> ConfirmedCause | None:
     """A side is slow if it is nearer to the doubted run than to the baseline."""
     if change.verdict is Verdict.SLOWER:
-        return Cause.CHANGE
+        return ConfirmedCause.CHANGE
     baseline = standing.baseline or standing.value
     a_is_slow, b_is_slow = (
         abs(math.log(value / standing.value)) < abs(math.log(value / baseline)) for value in (change.a, change.b)
     )
     if not b_is_slow:
-        return Cause.NOISE
-    return Cause.ENVIRONMENT if a_is_slow else None
+        return ConfirmedCause.NOISE
+    return ConfirmedCause.ENVIRONMENT if a_is_slow else None
 
 
-def _finding(cause: Cause, name: str, standing: MetricVerdict, found: ExperimentResult) -> str:
+def _finding(cause: ConfirmedCause, name: str, standing: MetricVerdict, found: ExperimentResult) -> str:
     change, label = found.metrics[name], metric(name).label.lower()
     a, b = (f"{value / (standing.baseline or value) - 1:+.1%}" for value in (change.a, change.b))
     measured = f"In {found.pairs} pairs of trials,"
-    if cause is Cause.CHANGE:
+    if cause is ConfirmedCause.CHANGE:
         size, interval = in_percent(change.change, change.interval, lower_is_better=change.lower_is_better)
         return (
             f"A change caused it. {measured} this version's {label} was {size} ({interval}) from the last good one's."
         )
-    if cause is Cause.ENVIRONMENT:
+    if cause is ConfirmedCause.ENVIRONMENT:
         return f"The machine caused it. {measured} the last good version's {label} was also {a} from the baseline."
     return f"It was noise. {measured} this version's {label} was {b} from the baseline."

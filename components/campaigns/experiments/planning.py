@@ -6,18 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 from components.campaigns.experiments.commit_graph import CommitGraph
 from components.core.errors import BadInputError
 from components.images import git
 from components.images.repository import open_repository, work_tree
 from components.reports.experiment import describe_spending
-from components.spec.explain import InvalidDocumentError, problems_in
 from components.spec.image import source_kind
 from components.spec.metrics import ELAPSED, PROGRAM_TIME, STEP_TIME, metric
 from components.spec.model import Spec
-from components.store.experiment import Criterion, Plan, Variant
+from components.store.campaign import Criterion, Plan, Variant
 from components.store.experiment_result import Spending
 
 MAX_PAIRS = 12
@@ -57,7 +54,7 @@ def plan_ab(a: Spec, b: Spec, budget: Budget) -> tuple[Spec, Plan]:
             "Elsewhere, image.ref wins over every other key."
         )
     a, b = _pinned(a), _pinned(b)
-    plan = ab_plan(Variant(spec=a.model_dump(mode="json", exclude_none=True)), Variant(), [a, b], budget)
+    plan = ab_plan(Variant(spec=a), Variant(), [a, b], budget)
     if a.image.revision and a.image.source == b.image.source and b.image.takes_revision(b):
         with open_repository(b) as repository:
             plan = plan.model_copy(update={"commits": repository.commits(a.image.revision, b.image.revision or "HEAD")})
@@ -106,31 +103,16 @@ def at_revision(spec: Spec, revision: str) -> Spec:
     if not spec.image.takes_revision(spec):
         raise BadInputError(_NO_REVISIONS)
     with open_repository(spec) as repository:
-        pinned = with_image(spec, revision=repository.resolve(revision))
+        pinned = spec.with_image(revision=repository.resolve(revision))
     if spec.target.is_local and source_kind(spec.image.source or ".") != "git":
         _refuse_paths_into_work_tree(spec)
     return pinned
 
 
-def with_image(spec: Spec, **keys: str | None) -> Spec:
-    return spec.model_copy(update={"image": spec.image.model_copy(update=keys)})
-
-
-def variant_spec(spec: Spec, variant: Variant) -> Spec:
-    """`spec` is the experiment's."""
-    try:
-        own = spec if variant.spec is None else Spec.model_validate(variant.spec)
-    except ValidationError as error:
-        raise InvalidDocumentError("A side of the experiment is not a valid spec", problems_in(error)) from None
-    if variant.upload:
-        return with_image(own, source=variant.upload, revision=None)
-    return with_image(own, revision=variant.revision) if variant.revision else own
-
-
 def most_spending(spec: Spec, plan: Plan) -> Spending:
     """If every trial ran until `limits.total`."""
-    specs = [variant_spec(spec, plan.variants[name]) for name in (plan.old, plan.new)]
-    return _most_spending(specs, plan.max_trials, plan.max_cost)
+    specs = [plan.variants[name].spec_in(spec) for name in (plan.old, plan.new)]
+    return _most_spending(specs, plan.max_trials or 0, plan.max_cost)
 
 
 def most_confirmation_spending(spec: Spec) -> Spending:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from components.campaigns.experiments.ab import AB, TIMES_A_STEP
 from components.campaigns.experiments.bisect import Bisection, Difference
 from components.campaigns.experiments.paired import FEWEST_PAIRS, SAME_WITHIN
+from components.campaigns.policy import label
 from components.core.outcome import Outcome
 from components.reports.experiment import in_percent
 from components.spec.metrics import format_metric, metric
@@ -12,10 +13,6 @@ from components.store.experiment_result import Verdict
 from components.store.result import Commit, Result
 
 BROKEN = (Outcome.FAILED, Outcome.INVALID)
-
-
-def label(variant: str) -> str:
-    return variant.upper() if variant in ("a", "b") else f"Commit {variant[:12]}"
 
 
 def does_not_run(variant: str, trial: Result) -> str:

@@ -19,7 +19,7 @@ from components.campaigns.suites.matrix import (
     read_matrix,
     values_of,
 )
-from components.campaigns.suites.order import longest_s
+from components.campaigns.suites.order import suite_plan
 from components.campaigns.suites.sweep import name_point
 from components.core.errors import BadInputError
 from components.core.redaction.redactor import redact_for_display
@@ -29,7 +29,7 @@ from components.spec.explain import InvalidDocumentError, problems_in, shown_val
 from components.spec.layers import by_dotted_key, layer_of, parse_override
 from components.spec.load import beside, name_of_file, read_spec, read_text, resolve_spec, site_layer
 from components.spec.model import Spec
-from components.store.suite import SHARED_KEYS, Benchmark, SuitePlan
+from components.store.campaign import SHARED_KEYS, Plan, Variant
 
 S = TypeVar("S", bound=Section)
 
@@ -41,7 +41,7 @@ _EXAMPLE = "`benchmarks: [{spec: hello}]`"
 
 class LoadedSuite(NamedTuple):
     file: SuiteFile  # Without its items.
-    plan: SuitePlan
+    plan: Plan
 
 
 def load_suite(
@@ -59,10 +59,7 @@ def load_suite(
     file = loader.read_settings({"suite": name_of_file(location) or "suite"} | _given(data), check_file)
     for place, item in enumerate(items):
         loader.read_item(f"benchmarks.{place}", item)
-    benchmarks = loader.finish()
-    longest = longest_s([each.spec for each in benchmarks], file.parallel, with_confirmations=True)
-    plan = SuitePlan(name=str(file.suite), parallel=file.parallel, longest_s=longest, benchmarks=benchmarks)
-    return LoadedSuite(file, plan)
+    return LoadedSuite(file, suite_plan("suite", str(file.suite), loader.finish(), file.parallel))
 
 
 class _Loader:
@@ -71,7 +68,7 @@ class _Loader:
         self._overrides = {word.partition("=")[0].strip(): parse_override(word) for word in overrides}
         self._read_spec = cache(read_spec)
         self._problems: dict[str, list[str]] = defaultdict(list)  # Where each was found.
-        self._benchmarks: dict[str, tuple[str, Benchmark]] = {}  # By name, each with its item.
+        self._benchmarks: dict[str, tuple[str, Variant]] = {}  # By name, each with its item.
         self._defaults: list[dict[str, Any]] = []
         self._matrix: Matrix = {}
         self._exclusions: dict[str, Matrix] = {}
@@ -102,7 +99,7 @@ class _Loader:
             with self._noting(where):
                 self._expand(where, entry)
 
-    def finish(self) -> list[Benchmark]:
+    def finish(self) -> list[Variant]:
         for where, values in () if self._unexpanded else self._unmatched.items():
             if listed := ", ".join(f"{key} {shown_value(key, text)}" for key, text in sorted(values)):
                 self._problems[f"It matches no combination with {listed}. Check it against the matrix."].append(where)
@@ -126,7 +123,7 @@ class _Loader:
             with self._noting(f"{where} at {at}" if at else where):
                 spec = resolve_spec(file, self._site, [*changes, *_layers(combination)])
                 spec = spec.model_copy(update={"name": name_point(spec, texts)[1]}) if texts else spec
-                self._add(where, Benchmark(spec=spec, owner=entry.owner, muted_until=entry.muted_until))
+                self._add(where, spec, entry)
 
     def _combinations(self, where: str, entry: SuiteEntry) -> list[Combination]:
         matrix = self._matrix | read_matrix(entry.matrix, "matrix")
@@ -146,11 +143,10 @@ class _Loader:
             raise BadInputError(f"With its matrix, there are {too_many}")
         return kept
 
-    def _add(self, where: str, benchmark: Benchmark) -> None:
-        spec = benchmark.spec
+    def _add(self, where: str, spec: Spec, entry: SuiteEntry) -> None:
         if taken := self._benchmarks.get(spec.name):
             raise BadInputError(f"{taken[0]} has the name {spec.name} too. Give one of them a name of its own.")
-        self._benchmarks[spec.name] = where, benchmark
+        self._benchmarks[spec.name] = where, Variant(spec=spec, owner=entry.owner, muted_until=entry.muted_until)
         first_at, first = next(iter(self._benchmarks.values()))
         if differing := [key for key in SHARED_KEYS if getattr(spec, key) != getattr(first.spec, key)]:
             raise BadInputError(

@@ -1,12 +1,36 @@
-"""Which benchmarks may run at once, and how long a suite can then take."""
+"""Which of a suite's benchmarks may run side by side, and the most that they can spend."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from components.campaigns.experiments.planning import Budget
+from components.campaigns.experiments.planning import Budget, most_confirmation_spending
 from components.core.blobs.base import absolute
 from components.spec.model import Spec
 from components.spec.target import MachinePool
+from components.store.campaign import Plan, Variant
+
+
+@dataclass(frozen=True, kw_only=True)
+class Most:
+    host_hours: float
+    cost: float | None  # Of the benchmarks that have a price. None if none has.
+
+    @classmethod
+    def of_benchmark(cls, spec: Spec) -> "Most":
+        """If it ran until `limits.total`, and so did every trial that confirms it."""
+        hours, price = spec.machines.total_hosts * spec.limits.total / 3600, spec.hardware.price_per_host_hour
+        own = cls(host_hours=hours, cost=None if price is None else hours * price)
+        if not spec.gate.confirm:
+            return own
+        trials = most_confirmation_spending(spec)
+        paid_hours = trials.cost / price if trials.cost is not None and price else trials.host_hours
+        return cls.total([own, cls(host_hours=paid_hours, cost=trials.cost)])
+
+    @classmethod
+    def total(cls, parts: Sequence["Most"]) -> "Most":
+        costs = [each.cost for each in parts if each.cost is not None]
+        return cls(host_hours=sum(each.host_hours for each in parts), cost=sum(costs) if costs else None)
 
 
 class Needs(NamedTuple):
@@ -29,6 +53,14 @@ def next_to_start(needs: Sequence[Needs], waiting: Iterable[int], running: Seque
     """The first that waits and disturbs none that runs."""
     free = (place for place in waiting if not any(needs[place].conflicts_with(needs[each]) for each in running))
     return next(free, None) if len(running) < parallel else None
+
+
+def suite_plan(kind: str, name: str, benchmarks: Sequence[Variant], parallel: int) -> Plan:
+    variants = {
+        each.spec.name: each.model_copy(update={"number": at}) for at, each in enumerate(benchmarks, 1) if each.spec
+    }
+    plan = Plan(kind=kind, name=name, variants=variants, parallel=parallel)
+    return plan.model_copy(update={"longest_s": longest_s(plan.specs, parallel, with_confirmations=True)})
 
 
 def longest_s(specs: Sequence[Spec], parallel: int, *, with_confirmations: bool = False) -> float:

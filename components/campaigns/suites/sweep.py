@@ -7,12 +7,14 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from components.campaigns.suites.order import suite_plan
 from components.core.errors import BadInputError
 from components.core.redaction.redactor import HIDDEN, redact_for_display
 from components.gate.index import POINT_MARK
 from components.spec.credentials import hidden_override
 from components.spec.load import load_spec
 from components.spec.model import Spec
+from components.store.campaign import Plan, Variant
 
 MOST_POINTS = 256
 _LONGEST_NAME = 200  # Bytes, as the spec allows.
@@ -41,6 +43,14 @@ def sweep_points(
     if len(set(rows)) < len(rows):
         raise BadInputError("The sweep has the same point twice. Give each value once, or pair the values with --zip.")
     return [_point(spec, fixed, dict(zip(dict(swept), row, strict=True)), site) for row in rows]
+
+
+def sweep_plan(points: Sequence[SweepPoint]) -> Plan:
+    """A suite without a file, whose benchmarks take turns."""
+    if any(point.spec.engine != points[0].spec.engine for point in points):
+        raise BadInputError("engine cannot be swept: the points share one pipeline.")
+    name = points[0].spec.name.rpartition(POINT_MARK)[0]
+    return suite_plan("sweep", name, [Variant(spec=point.spec) for point in points], parallel=1)
 
 
 def _parted(overrides: Sequence[str]) -> list[tuple[str, str, str]]:
@@ -96,7 +106,7 @@ def _point(spec: str, fixed: list[str], values: dict[str, str], site: str | None
 def name_point(spec: Spec, values: dict[str, str]) -> tuple[dict[str, str], str]:
     """The values without any credential, and the name that shows them."""
     shown = {key: hidden_override(f"{key}={value}", spec).partition("=")[2] for key, value in values.items()}
-    parts = (f"{_nameable(key, key, 60)}={_nameable(value, shown[key], 24)}" for key, value in values.items())
+    parts = (f"{_nameable(key, key, 60)}={_nameable(value, shown[key], 24)}" for key, value in sorted(values.items()))
     name = spec.name + POINT_MARK + ",".join(parts)
     if len(name.encode()) > _LONGEST_NAME:
         raise BadInputError(f"The name {name} is over {_LONGEST_NAME} bytes. Shorten name, or vary fewer keys.")

@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 from components.core.blobs.base import StoreError, inside
 from components.core.blobs.bucket_errors import explain, is_unreachable, s3_code, status_of
 from components.core.clients.google.auth import access_token, default_credentials
-from components.core.errors import MeshmarkError
+from components.core.errors import TRANSIENT_STATUSES, MeshmarkError
 from components.core.redaction.redactor import without_logins
-from components.core.retry import TRANSIENT_STATUSES, with_retries
+from components.core.retry import with_retries
 
 T = TypeVar("T")
 

@@ -100,7 +100,7 @@ def _in_text(key: str, name: str, text: str) -> list[str]:
     named = ((word or flag, "".join(values)) for word, flag, *values in _ASSIGNMENT.findall(text))
     found = [value for shape in SHAPES for value in shape.findall(text)]
     for word, value in named:
-        if value[0] != "$" and _is_credential(word, value, f"{word}=" in text and word.isupper()):
+        if not value.startswith("$") and _is_credential(word, value, f"{word}=" in text and word.isupper()):
             found.append(value.removeprefix("Bearer%20"))
     return list(dict.fromkeys(found))
 

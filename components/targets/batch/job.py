@@ -8,8 +8,7 @@ from components.spec.model import Spec
 from components.targets.base import Gang
 from components.targets.batch.section import BatchTarget
 from components.targets.before_program import access_lines
-from components.targets.expiry import expiry_lines
-from components.targets.program_start import start_program
+from components.targets.program_start import expiry_lines, start_program
 
 Object = dict[str, Any]
 

@@ -32,14 +32,14 @@ _CLOSING_S = 60.0
 _RANK_LINE = re.compile(rf"{RANK_PREFIX}(\d+) (\S*)")
 
 
-class Position(NamedTuple):
+class EntryCursor(NamedTuple):
     """Entries are ordered by these two. As JSON, it is the cursor."""
 
     nanoseconds: int = 0
     insert_id: str = ""
 
 
-_Lines = list[tuple[Position, str]]
+_Lines = list[tuple[EntryCursor, str]]
 
 
 class RankLine(NamedTuple):
@@ -59,11 +59,11 @@ class _Refusal(NamedTuple):
 class _Tail:
     """What has been fetched of one task's log: everything after `start`."""
 
-    start: Position
+    start: EntryCursor
     lines: _Lines = field(default_factory=list)
     due_at: float = 0.0  # When it may be asked for again, by the monotonic clock.
 
-    def take(self, position: Position) -> _Lines:
+    def take(self, position: EntryCursor) -> _Lines:
         """The lines after `position`. It leaves the tail empty, and so a part of the next request.
 
         A request fills only empty tails, so this needs no lock.
@@ -116,7 +116,7 @@ class JobLogs:
         self._own_tasks: set[int] = set()  # A step asks about the hosts that it follows before any others.
         self._requested_at, self._rank_lines_due_at, self._fast_until = -math.inf, 0.0, -math.inf
         self._giving_way_s: float | None = None  # What is left of its wait, once a task has ended.
-        self._last_words: dict[int, list[str]] = {}
+        self._final_output: dict[int, list[str]] = {}
         self.rank_lines: dict[int, RankLine] = {}  # By task.
 
     def learn_ranks(self, tasks: Iterable[int], *, urgently: bool = False) -> None:
@@ -136,15 +136,15 @@ class JobLogs:
         """The last errors of Batch's agent and of Docker, and any refusal, for a task that never began its program."""
         key = -1 if task is None else task
         with self._lock:
-            if key not in self._last_words:
+            if key not in self._final_output:
                 own = f"({self._scope('task')} AND {self._of_task(task)}) OR " if task is not None else ""
                 condition = f"{own}({self._scope('agent')} AND severity>=ERROR)"
                 self._pace()
                 entries = next((page for page, _ in self._pages(condition, newest_first=True, size=20) if page), [])
                 # A task's own lines say more than the agent's report that it failed.
                 told = [each for each in entries if each["logName"].endswith("task_logs")] or entries
-                self._last_words[key] = [text_of(entry) for entry in reversed(told[:3])]
-            return self._last_words[key]
+                self._final_output[key] = [text_of(entry) for entry in reversed(told[:3])]
+            return self._final_output[key]
 
     def note_task_end(self, task: int) -> None:
         """The task has ended, so the next read must reach its last line."""
@@ -165,7 +165,7 @@ class JobLogs:
 
     def read(self, task: int, cursor: str) -> tuple[list[LogLine], str]:
         asked_at = time.monotonic()
-        position = Position(*json.loads(cursor)) if cursor else Position(self._created)
+        position = EntryCursor(*json.loads(cursor)) if cursor else EntryCursor(self._created)
         tail = self._tails.get(task)
         if tail is None or position < tail.start:
             tail = self._tails[task] = _Tail(position)
@@ -216,7 +216,7 @@ class JobLogs:
         found: dict[int, _Lines] = defaultdict(list)
         for page, more in self._pages(condition):
             for entry in page:
-                task, position = task_of(entry), Position(to_nanoseconds(entry["timestamp"]), entry["insertId"])
+                task, position = task_of(entry), EntryCursor(to_nanoseconds(entry["timestamp"]), entry["insertId"])
                 if position > tails[task].start:
                     found[task].append((position, text_of(entry)))
             if found:

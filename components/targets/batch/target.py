@@ -12,10 +12,10 @@ from components.spec.model import Spec
 from components.targets.base import Gang, GangState, GangStatus, Place
 from components.targets.batch.job import EXPIRES_AT, Object, job_body
 from components.targets.batch.logs import JobLogs, reading_interval
-from components.targets.batch.observer import FINISHED, Observer
 from components.targets.batch.readiness import check_batch
 from components.targets.batch.section import BatchTarget
 from components.targets.batch.services import Batch, Logging
+from components.targets.batch.status import FINISHED, JobReader
 
 _DELETING = "DELETION_IN_PROGRESS"
 _STOP_TIMEOUT_S = 900.0
@@ -32,7 +32,7 @@ class BatchJobs:
         self.settle_s = _NOTICE_S + self._section.log_delay
         self.log_delay_s = self._section.log_delay
         self.poll_s = min(15.0, reading_interval(spec.machines.total_hosts, self._section.log_reads_per_minute))
-        self._watched: dict[str, tuple[Observer, JobLogs]] = {}
+        self._watched: dict[str, tuple[JobReader, JobLogs]] = {}
         self._ended_by_a_step: dict[str, bool] = {}  # By gang, once its job is gone.
         self._lock = threading.Lock()
 
@@ -125,7 +125,7 @@ class BatchJobs:
             self._ended_by_a_step[gang.name] = True
         return self._ended_by_a_step.get(gang.name, False)
 
-    def _watch(self, gang: Gang, job: Object) -> tuple[Observer, JobLogs]:
+    def _watch(self, gang: Gang, job: Object) -> tuple[JobReader, JobLogs]:
         share, delay_s = self._section.log_reads_per_minute, self._section.log_delay
         logs = JobLogs(
             Logging(self._spec),
@@ -136,7 +136,7 @@ class BatchJobs:
             stall_s=self._spec.limits.stall,
             is_saved=lambda: self._logs_are_saved(gang),
         )
-        return Observer(logs, gang.hosts, delay_s=delay_s, queues=self._spec.hardware.capacity == "flex-start"), logs
+        return JobReader(logs, gang.hosts, delay_s=delay_s, queues=self._spec.hardware.capacity == "flex-start"), logs
 
     @cached_property
     def _batch(self) -> Batch:

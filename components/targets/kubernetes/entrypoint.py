@@ -7,9 +7,8 @@ from components.spec.kubernetes import KubernetesSection
 from components.spec.model import Spec
 from components.targets.base import Gang
 from components.targets.before_program import access_lines
-from components.targets.expiry import expiry_lines
 from components.targets.kubernetes.gpudirect import DRIVER_LIBRARIES, fabric_in_use
-from components.targets.program_start import start_program
+from components.targets.program_start import expiry_lines, start_program
 
 # Starts the termination message of a container whose program was never started.
 ERROR_PREFIX = "meshmark: "

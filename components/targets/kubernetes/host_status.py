@@ -19,7 +19,7 @@ UNSUPERVISED = ", as it does when no step has supervised the gang for limits.uns
 
 
 @dataclass(frozen=True, kw_only=True)
-class Record:
+class JobRecord:
     """What the Jobs remember, with or without their pods."""
 
     completed: frozenset[int]
@@ -29,13 +29,13 @@ class Record:
     out_of_time: bool
 
 
-def read_record(top: Object, jobs: Mapping[int, Object]) -> Record:
+def read_record(top: Object, jobs: Mapping[int, Object]) -> JobRecord:
     """`jobs` are keyed by the number of their first host."""
     failures = {first: found for first, job in jobs.items() if (found := _failure(job))}
     every = [*failures.values(), *filter(None, [_failure(top)])]
     first_failure = min(every, key=lambda found: found.get("lastTransitionTime", ""), default={})
     evictions = {first: _EVICTION.search(found.get("message", "")) for first, found in failures.items()}
-    return Record(
+    return JobRecord(
         completed=frozenset(first + index for first, job in jobs.items() for index in _completed(job)),
         evicted={first + int(match[2]): match[1] for first, match in evictions.items() if match},
         failed_at=seconds(first_failure.get("lastTransitionTime")),
@@ -44,12 +44,12 @@ def read_record(top: Object, jobs: Mapping[int, Object]) -> Record:
     )
 
 
-def has_vanished(host: int, record: Record) -> bool:
+def has_vanished(host: int, record: JobRecord) -> bool:
     """For a host with no pod: whether it will never have one again."""
     return record.failed_at is not None or host in record.completed
 
 
-def after_vanishing(host: int, last: PodStatus | None, record: Record, stopped_at: float | None) -> PodStatus:
+def after_vanishing(host: int, last: PodStatus | None, record: JobRecord, stopped_at: float | None) -> PodStatus:
     """`last` is what this process last saw of the pod, and `stopped_at` is when the kubelet signalled it, if known."""
     last = last or PodStatus(HostStatus(state=HostState.PENDING))
     if last.status.state is HostState.ENDED:
@@ -68,7 +68,7 @@ def after_vanishing(host: int, last: PodStatus | None, record: Record, stopped_a
 
 
 def host_statuses(
-    pod_statuses: Sequence[PodStatus], record: Record, deleted_by_job: Callable[[], Container[int]] = tuple
+    pod_statuses: Sequence[PodStatus], record: JobRecord, deleted_by_job: Callable[[], Container[int]] = tuple
 ) -> list[HostStatus]:
     began = _cleanup_began(pod_statuses, record)
     hosts = [_host_status(pod_status, record, began) for pod_status in pod_statuses]
@@ -85,7 +85,7 @@ def host_statuses(
     return hosts
 
 
-def _host_status(pod_status: PodStatus, record: Record, began: float | None) -> HostStatus:
+def _host_status(pod_status: PodStatus, record: JobRecord, began: float | None) -> HostStatus:
     status = pod_status.status
     if pod_status.deleted_at is None:
         return status
@@ -106,7 +106,7 @@ def _host_status(pod_status: PodStatus, record: Record, began: float | None) -> 
     )
 
 
-def _cleanup_began(pod_statuses: Sequence[PodStatus], record: Record) -> float | None:
+def _cleanup_began(pod_statuses: Sequence[PodStatus], record: JobRecord) -> float | None:
     """The earliest time at which the Job controller can have deleted a pod."""
     if record.failed_at is not None:
         return record.failed_at

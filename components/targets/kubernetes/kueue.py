@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from components.core.clients.kubernetes.api import Api, ApiError
+from components.core.clients.kubernetes.api import Api
 from components.core.clients.kubernetes.objects import Object, Resource, condition, dig
+from components.core.errors import ServiceError
 
 GROUP = "kueue.x-k8s.io"
 _VERSIONS = ("v1beta2", "v1beta1")
@@ -30,7 +31,7 @@ def why_queued(api: Api, top: Object) -> str:
             return f"{top['kind']} {metadata['name']} is suspended, and the cluster has no Kueue to admit it"
         path = kueue.resource("workloads").path(metadata["namespace"])
         workloads = list(api.items(path, labelSelector=f"{GROUP}/job-uid={metadata['uid']}"))
-    except ApiError as error:
+    except ServiceError as error:
         if error.status != 403:
             raise
         return "suspended, and this account may not list Kueue's Workloads to learn why"

@@ -5,9 +5,9 @@ import time
 from collections.abc import Sequence
 
 from components.connect.secrets import resolve_secret
-from components.core.clients.kubernetes.api import Api, ApiError
+from components.core.clients.kubernetes.api import Api
 from components.core.clients.kubernetes.objects import PODS, SECRETS, SERVICES, Object, Resource, dig
-from components.core.errors import MeshmarkError, UnavailableError
+from components.core.errors import MeshmarkError, ServiceError, UnavailableError
 from components.spec.kubernetes import KubernetesSection
 from components.spec.model import Spec
 from components.targets.base import Gang
@@ -35,7 +35,7 @@ def create(api: Api, resource: Resource, top: Object, owned: Sequence[Object]) -
     namespace, name = top["metadata"]["namespace"], top["metadata"]["name"]
     try:
         stored = api.create(resource.path(namespace), top) or api.get(resource.path(namespace, name))
-    except ApiError as error:
+    except ServiceError as error:
         if error.status in (400, 422):
             raise MeshmarkError(f"Kubernetes refused the {top['kind']}: {error.words}. Check target.patch.") from None
         raise
@@ -77,7 +77,7 @@ def delete_expired(api: Api, resources: Sequence[Resource], namespace: str, now:
     for resource in resources:
         try:
             items = list(api.items(resource.path(namespace), labelSelector=labels.EVERY_RUN))
-        except ApiError as error:
+        except ServiceError as error:
             if error.status != 403 or resource == resources[0]:
                 raise
             continue

@@ -11,8 +11,9 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import NamedTuple
 
-from components.core.clients.kubernetes.api import Api, ApiError
+from components.core.clients.kubernetes.api import Api
 from components.core.clients.kubernetes.objects import PODS, Object
+from components.core.errors import ServiceError
 from components.core.logs import MAX_LINE_BYTES, LogLine, LogUnreadableError
 from components.spec.kubernetes import CONTAINER
 from components.targets.kubernetes.pod_status import program_state
@@ -28,7 +29,7 @@ _REQUEST_TIMEOUTS_S = (10, 10)  # To connect, and to read.
 _TIMEOUT_S = 3.0
 
 
-class Position(NamedTuple):
+class PodCursor(NamedTuple):
     """After the line that is number `repeats` of those with the time `stamp`. As JSON, it is the cursor."""
 
     pod: str
@@ -40,8 +41,8 @@ class Position(NamedTuple):
 def read_pod_log(api: Api, pod: Object, cursor: str, kept: Iterable[bytes] | None = None) -> tuple[list[LogLine], str]:
     """`kept` is the end of the log of a pod that is gone."""
     metadata, state = pod["metadata"], program_state(pod)
-    start = Position(metadata["name"], metadata["creationTimestamp"])
-    position = Position(*json.loads(cursor)) if cursor else start
+    start = PodCursor(metadata["name"], metadata["creationTimestamp"])
+    position = PodCursor(*json.loads(cursor)) if cursor else start
     if position.pod != start.pod:
         if position.created > start.created:
             return [], cursor  # The cursor comes from a process that has already seen this pod's successor.
@@ -54,15 +55,15 @@ def read_pod_log(api: Api, pod: Object, cursor: str, kept: Iterable[bytes] | Non
         query["sinceTime"] = f"{since:%Y-%m-%dT%H:%M:%SZ}"
     path = f"{PODS.path(metadata['namespace'], start.pod)}/log"
 
-    def once() -> tuple[list[LogLine], Position]:
+    def once() -> tuple[list[LogLine], PodCursor]:
         if kept is not None:
             return lines_after(position, kept)
         with api.open("GET", path, None, query, _REQUEST_TIMEOUTS_S) as response:
             return lines_after(position, split_lines(response.stream(1 << 16), complete="terminated" in state))
 
     try:
-        lines, reached = api.retrying(once, _TIMEOUT_S)
-    except ApiError as error:
+        lines, reached = api.caller.call(once, timeout_s=_TIMEOUT_S)
+    except ServiceError as error:
         if error.status in (400, 404):
             return [], cursor
         if error.transient:
@@ -83,7 +84,7 @@ def split_lines(chunks: Iterable[bytes], *, complete: bool) -> Iterator[bytes]:
         yield rest
 
 
-def lines_after(position: Position, raw_lines: Iterable[bytes]) -> tuple[list[LogLine], Position]:
+def lines_after(position: PodCursor, raw_lines: Iterable[bytes]) -> tuple[list[LogLine], PodCursor]:
     """Up to a few megabytes of the lines that follow `position`, and the position after them."""
     taken: list[tuple[int, bytes]] = []
     size, to_skip = 0, position.repeats

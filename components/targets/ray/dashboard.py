@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from components.core.errors import UnavailableError
+from components.core.errors import ServiceError, UnavailableError
 from components.core.logs import LogLine, LogUnreadableError
-from components.core.retry import TRANSIENT_STATUSES, with_retries
+from components.core.retry import Caller
 from components.targets.base import FailureReason, Gang, HostState, HostStatus
 from components.targets.ray.driver import END_OF_PART, log_file, status_file
 
@@ -17,7 +17,6 @@ FINISHED = ("SUCCEEDED", "FAILED", "STOPPED")
 # Ray answers these with 500, although asking again will not help.
 _NO_SUCH_FILE = "file is not found"
 _TAKEN = "already exists"
-# Until the dashboard has answered once, an error more likely means a wrong address than an outage.
 _FIRST_TIMEOUT_S = 5.0
 _TIMEOUT_S = 60.0
 # Ray kills a job's driver 3 s after it has asked it to stop.
@@ -27,17 +26,14 @@ _STOPPING_S = 10.0
 Transport = Callable[[str, str, Mapping[str, str], bytes | None], bytes]
 
 
-class RayError(UnavailableError):
+class RayError(ServiceError):
     def __init__(self, message: str, status: int = 0, words: str = "") -> None:
-        super().__init__(message)
-        self.status = status  # 0 if there was no reply.
-        self.is_missing = status == 404 or _NO_SUCH_FILE in words
-        self.is_taken = _TAKEN in words
-        self.transient = status in (0, *TRANSIENT_STATUSES) and not (self.is_missing or self.is_taken)
+        self.is_missing, self.is_taken = status == 404 or _NO_SUCH_FILE in words, _TAKEN in words
+        super().__init__(message, status, words=words, transient=False if self.is_missing or self.is_taken else None)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Report:
+class JobReport:
     submitted_at: float
     placed_at: float  # 0 while the job waits for its nodes.
     is_over: bool
@@ -46,23 +42,19 @@ class Report:
 
 class Dashboard:
     def __init__(self, transport: Transport, *, known_to_answer: bool = False) -> None:
-        self._transport, self._answered = transport, known_to_answer
+        self._transport = transport
+        self._caller = Caller(_TIMEOUT_S, first_timeout_s=0 if known_to_answer else _FIRST_TIMEOUT_S)
         self._driver_nodes: dict[str, str] = {}
 
     def call(self, method: str, path: str, body: bytes | None = None, **query: str) -> bytes | None:
         """None if there is no such thing."""
         try:
-            reply = with_retries(
-                lambda: self._transport(method, path, query, body),
-                transient=lambda error: isinstance(error, RayError) and error.transient,
-                timeout_s=_TIMEOUT_S if self._answered else _FIRST_TIMEOUT_S,
-            )
+            return self._caller.call(lambda: self._transport(method, path, query, body))
         except RayError as error:
             if not error.is_missing:
                 raise
-            reply = None
-        self._answered = True
-        return reply
+            self._caller.has_answered = True
+            return None
 
     def get(self, path: str, **query: str) -> Any:
         reply = self.call("GET", path, None, **query)
@@ -90,7 +82,7 @@ class Dashboard:
         while (job := self.job(name)) and job["status"] not in FINISHED and time.monotonic() < give_up_at:
             time.sleep(0.25)
 
-    def report(self, gang: Gang) -> Report | None:
+    def report(self, gang: Gang) -> JobReport | None:
         # The job comes first: a driver writes its last status, and then ends.
         job = self.job(gang.name)
         if job is None or not job.get("metadata"):  # A deleted job that Ray has brought back has none.
@@ -102,7 +94,7 @@ class Dashboard:
         if is_over := job["status"] in FINISHED:
             hosts = [host if host.state is HostState.ENDED else _orphaned(host, job, ran=bool(text)) for host in hosts]
         submitted_at = (job.get("start_time") or 0) / 1000
-        return Report(submitted_at=submitted_at, placed_at=status["placed_at"], is_over=is_over, hosts=hosts)
+        return JobReport(submitted_at=submitted_at, placed_at=status["placed_at"], is_over=is_over, hosts=hosts)
 
     def read_log(self, gang: Gang, host: int, cursor: str) -> tuple[list[LogLine], str]:
         try:

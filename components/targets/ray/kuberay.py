@@ -7,8 +7,9 @@ from dataclasses import replace
 from functools import cached_property
 
 from components.connect.kubernetes import connect
-from components.core.clients.kubernetes.api import Api, ApiError
+from components.core.clients.kubernetes.api import Api
 from components.core.clients.kubernetes.objects import PODS, SECRETS, Object, dig, labels_of, seconds
+from components.core.errors import ServiceError
 from components.core.logs import LogLine
 from components.core.readiness import Finding
 from components.spec.model import Spec
@@ -28,7 +29,7 @@ from components.targets.kubernetes.labels import gang_selector
 from components.targets.kubernetes.lease import renew_lease
 from components.targets.kubernetes.pod_status import PodStatus, read_pod_status
 from components.targets.kubernetes.readiness.check import check_cluster
-from components.targets.kubernetes.readiness.request import Request
+from components.targets.kubernetes.readiness.request import GangRequest
 from components.targets.ray.dashboard import Dashboard, RayError
 from components.targets.ray.rayjob import DASHBOARD_PORT, NODE_TYPE, rayjob, worker_template
 from components.targets.ray.section import RAYJOBS, RayTarget
@@ -60,7 +61,9 @@ class KubeRay:
 
     def check(self, gang: Gang) -> list[Finding]:
         (top,) = self.manifests(gang)
-        return check_cluster(Request(self._api, self._spec, self._section, gang, RAYJOBS, top, worker_template(top)))
+        return check_cluster(
+            GangRequest(self._api, self._spec, self._section, gang, RAYJOBS, top, worker_template(top))
+        )
 
     def start(self, gang: Gang) -> None:
         secrets = lifecycle.secret_objects(self._spec, self._section, gang)
@@ -146,7 +149,7 @@ class KubeRay:
             try:
                 with self._api.open(method, root + path, None, dict(query), headers=headers) as response:
                     return response.read()
-            except ApiError as error:
+            except ServiceError as error:
                 raise RayError(f"Cannot read from the Ray head. {error}", error.status, error.words) from None
 
         return self._dashboards.setdefault(uid, Dashboard(request, known_to_answer=True))

@@ -26,8 +26,9 @@ PANELS = {
         "ab": Command("experiments:ab", "Say whether B is slower than A, from alternating pairs of trials.", True),
         "bisect": Command("experiments:bisect", "Find the commit that slowed a benchmark down, or broke it.", True),
         "resume": Command(
-            "experiments:resume", "Go on with an A/B or a bisection that was stopped, killed or at its limit."
+            "experiments:resume", "Go on with an experiment or a suite that was stopped, or is at its limit."
         ),
+        "experiments": Command("experiments:experiments", "List experiments, sweeps and suites' runs, oldest first."),
     },
     "Read results": {
         "show": Command("results:show", "Show a run's stored result."),

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from components.gate.analyze import JudgedRow, Layout
+from components.gate.analyze import Columns, JudgedRow
 from components.store.result import Status
 from pipelines.api.analyze import Analysis, analyze_csv
 from pipelines.cli.options import JsonOption
@@ -62,7 +62,7 @@ def analyze(
     """
     analysis = analyze_csv(
         sys.stdin.buffer if file == "-" else Path(file),
-        Layout(name=name_column, time=time_column, metric=metric, better=better, decimal=decimal, dates=dates),
+        Columns(name=name_column, time=time_column, metric=metric, better=better, decimal=decimal, dates=dates),
         warn,
         tolerance=tolerance,
         min_runs=min_runs,

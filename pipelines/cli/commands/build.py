@@ -1,21 +1,18 @@
 """`meshmark build`: build an image without running anything."""
 
 import re
+import signal
+from functools import partial
 from typing import Annotated
 
 import typer
 
 from components.core.errors import BadInputError
 from components.images.build_monitor import TerminalMonitor
+from components.images.obtain import obtain_steps_image, obtain_workload_image
 from components.spec.document import NO_SPEC
 from components.spec.load import load_spec
-from pipelines.api.build import build_image
-from pipelines.cli.options import (
-    DryRunOption,
-    JsonOption,
-    OverridesArgument,
-    SpecArgument,
-)
+from pipelines.cli.options import DryRunOption, JsonOption, OverridesArgument, SpecArgument
 from pipelines.cli.output import print_json
 
 StepsOption = Annotated[bool, typer.Option("--steps", help="Build the image that the pipeline's steps run in.")]
@@ -42,7 +39,9 @@ def build(
     words = overrides or []
     if re.match(r"[\w.]+=", spec):
         spec, words = NO_SPEC, [spec, *words]
-    image = build_image(load_spec(spec, words), TerminalMonitor(), steps=steps, steps_base=steps_base, dry_run=dry_run)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the build is cancelled on the way out.
+    obtain = partial(obtain_steps_image, base=steps_base) if steps else obtain_workload_image
+    image = obtain(load_spec(spec, words), TerminalMonitor(), dry_run=dry_run)
     if as_json:
         print_json({"ref": image.ref, **image.environment})
     elif image.ref:

@@ -8,9 +8,7 @@ from components.spec.editor_schema import editor_schema
 from components.spec.hardware.resolve import Hardware
 from pipelines.api.catalog import find_accelerators, find_presets
 from pipelines.cli import completion
-from pipelines.cli.options import (
-    JsonOption,
-)
+from pipelines.cli.options import JsonOption
 from pipelines.cli.output import print_json, print_table
 
 

@@ -5,14 +5,12 @@ from typing import Annotated
 
 import typer
 
-from pipelines.api.compile import compile_to
-from pipelines.cli.options import (
-    JsonOption,
-    OverridesArgument,
-    SpecArgument,
-)
+from components.spec.credentials import private_values
+from components.steps.remote_checks import local_dependencies, missing_uploads
+from pipelines.cli.options import JsonOption, OverridesArgument, SpecArgument
 from pipelines.cli.output import console, print_json, say
-from pipelines.dag.yaml_file import DEFAULT_SPEC
+from pipelines.dag import compiler
+from pipelines.dag.yaml_file import DEFAULT_SPEC, DEFAULT_STEPS_IMAGE
 
 
 def compile_pipeline(
@@ -30,13 +28,15 @@ def compile_pipeline(
     """
     if "=" in spec and ":" not in spec.partition("=")[0] and not Path(spec[:255]).exists():
         spec, overrides = DEFAULT_SPEC, [spec, *(overrides or ())]
-    compiled = compile_to(output, spec, overrides or (), steps_image)
-    if compiled.private:
-        say(f"The env file's {compiled.private[0]} is private, so the YAML names a spec in the results store.")
+    resolved = compiler.compile_pipeline(output, spec, overrides or (), steps_image)
+    missing = [*local_dependencies(resolved), *compiler.missing_from_site(resolved), *missing_uploads(resolved)]
+    for name in list(private_values(resolved))[:1]:
+        say(f"The env file's {name} is private, so the YAML names a spec in the results store.")
     if as_json:
-        print_json({"pipeline": str(output), "steps_image": compiled.steps_image, "missing": compiled.missing})
+        image = resolved.engine.steps_image or DEFAULT_STEPS_IMAGE
+        print_json({"pipeline": str(output), "steps_image": image, "missing": missing})
         return
     print(f"Wrote {output}")
-    if compiled.missing:
-        lines = ["It cannot run on Vertex or in-cluster KFP as it stands:", *compiled.missing]
+    if missing:
+        lines = ["It cannot run on Vertex or in-cluster KFP as it stands:", *missing]
         console(stderr=True).print("\n  - ".join(lines), style="yellow", soft_wrap=True)

@@ -1,5 +1,6 @@
-"""`meshmark ab`, `bisect` and `resume`."""
+"""`meshmark ab`, `bisect`, `resume` and `experiments`."""
 
+from datetime import UTC, datetime
 from typing import Annotated, NoReturn
 
 import typer
@@ -7,13 +8,21 @@ import typer
 from components.campaigns.experiments.paired import FEWEST_PAIRS
 from components.campaigns.experiments.planning import MAX_PAIRS, Budget
 from components.core.errors import BadInputError
+from components.core.outcome import Outcome
 from components.reports.experiment import describe_spending
-from pipelines.api import experiments
-from pipelines.api.experiments import Planned, SideWords
+from pipelines.api.campaigns import find_to_resume, list_campaigns, resume_campaign, start_campaign
+from pipelines.api.experiments import (
+    Planned,
+    SideWords,
+    check_experiment,
+    plan_ab,
+    plan_bisection,
+    plan_bisection_of_run,
+)
 from pipelines.api.results import open_results
 from pipelines.cli import completion
+from pipelines.cli.campaign_summary import print_campaign
 from pipelines.cli.display import terminal_display
-from pipelines.cli.experiment_summary import print_experiment
 from pipelines.cli.options import (
     DetachOption,
     EndpointOption,
@@ -25,9 +34,8 @@ from pipelines.cli.options import (
     VerboseOption,
     with_endpoint,
 )
-from pipelines.cli.output import print_json, say, warn
-from pipelines.engines.base import StepsRun
-from pipelines.engines.registry import LOCAL, open_engine, refuse_unused_endpoint
+from pipelines.cli.output import print_json, print_table, say, warn
+from pipelines.engines.registry import LOCAL, refuse_unused_endpoint
 
 MaxPairsOption = Annotated[int, typer.Option(min=FEWEST_PAIRS, max=100, help="The most pairs of one comparison.")]
 MaxTrialsOption = Annotated[
@@ -76,9 +84,7 @@ def ab(
     refuse_unused_endpoint(engine, endpoint)
     sides = SideWords(overrides=a or (), revision=base), SideWords(overrides=b or (), revision=head)
     budget = Budget(max_pairs=max_pairs, max_trials=max_trials, max_cost=max_cost)
-    planned = experiments.plan_ab(
-        spec, with_endpoint(overrides, endpoint) + [f"results={results}"] * bool(results), *sides, budget
-    )
+    planned = plan_ab(spec, with_endpoint(overrides, endpoint) + [f"results={results}"] * bool(results), *sides, budget)
     _start(planned, engine, detach=detach, verbose=verbose, dry_run=dry_run, as_json=as_json)
 
 
@@ -114,16 +120,16 @@ def bisect(
         with_endpoint(overrides, endpoint),
     )
     if good and bad:
-        planned = experiments.plan_bisection(spec, words + [f"results={results}"] * bool(results), good, bad, budget)
+        planned = plan_bisection(spec, words + [f"results={results}"] * bool(results), good, bad, budget)
     elif good or bad:
         raise BadInputError("A spec needs both --good and --bad. A run needs neither.")
     else:
-        planned = experiments.plan_bisection_of_run(open_results(results, warn), spec, words, budget)
+        planned = plan_bisection_of_run(open_results(results, warn), spec, words, budget)
     _start(planned, engine, detach=detach, verbose=verbose, dry_run=dry_run, as_json=as_json)
 
 
 def resume(
-    experiment: Annotated[str, typer.Argument(metavar="EXPERIMENT", help="An experiment's id, or `latest`.")],
+    experiment: Annotated[str, typer.Argument(metavar="EXPERIMENT", help="Its id, a suite's name, or `latest`.")],
     max_trials: Annotated[int | None, typer.Option(min=1, help="A new limit on its trials in all.")] = None,
     max_cost: Annotated[float | None, typer.Option(min=0.001, help="A new limit on its cost in all.")] = None,
     detach: DetachOption = False,
@@ -131,29 +137,50 @@ def resume(
     verbose: VerboseOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """It keeps the trials that had ended, and exits as `ab` or `bisect` would. For the local target, run it in the
-    folder where the experiment began.
+    """It keeps the runs that had ended, and exits as the command that began it would. A suite or a sweep runs the
+    benchmarks that were cancelled or never started. For the local target, run it in the folder where it began.
     """
-    found = experiments.find_experiment(open_results(results, warn), experiment)
-    result = experiments.resume_experiment(
-        found, terminal_display(verbose=verbose), detach=detach, max_trials=max_trials, max_cost=max_cost
-    )
-    print_experiment(result, as_json=as_json)
-    raise typer.Exit(0 if detach else result.exit_code)
+    found = find_to_resume(open_results(results, warn), experiment)
+    with terminal_display(verbose=verbose) as display:
+        resume_campaign(found, display, detach=detach, max_trials=max_trials, max_cost=max_cost)
+    raise typer.Exit(print_campaign(found, as_json=as_json) * (not detach))
+
+
+def experiments(
+    limit: Annotated[int, typer.Option(min=1, help="How many of the newest to list.")] = 50,
+    results: ResultsOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """`state` is the verdict or the outcome, or `running`. `show`, `cancel` and `resume` take the `id`."""
+    rows = [
+        {
+            "id": each.id,
+            "kind": "confirmation" if each.plan.confirms else each.plan.kind,
+            "name": each.spec.name,
+            "started_at": datetime.fromtimestamp(each.opened_at(), UTC).isoformat(timespec="seconds"),
+            "state": result.state if result.report or isinstance(result.interrupted, Outcome) else "running",
+            "reason": result.reason,
+        }
+        for each, result in list_campaigns(open_results(results, warn), limit, warn)
+    ]
+    if as_json:
+        print_json(rows)
+    elif rows:
+        print_table(("Id", "Kind", "Name", "Started", "State"), (list(row.values())[:-1] for row in rows))
+    else:
+        say("There are no experiments, sweeps or suites here. --results names another store.")
 
 
 def _start(planned: Planned, engine: str, *, detach: bool, verbose: bool, dry_run: bool, as_json: bool) -> NoReturn:
-    if detach and open_engine(engine, planned.spec).steps_run is StepsRun.HERE:
-        raise BadInputError("--detach needs --engine vertex or kfp. A local pipeline lives in this process.")
     plan, limit = planned.plan, f"At most {describe_spending(planned.most)}, if every trial reached limits.total."
     for note in plan.notes:
         warn(note)
     if not dry_run:
         say(limit)
-        result = experiments.start_experiment(planned, engine, terminal_display(verbose=verbose), detach=detach)
-        print_experiment(result, as_json=as_json)
-        raise typer.Exit(0 if detach else result.exit_code)
-    for missing in experiments.check_experiment(planned, engine):
+        with terminal_display(verbose=verbose) as display:
+            started = start_campaign(planned.spec, plan, engine, display, detach=detach)
+        raise typer.Exit(print_campaign(started, as_json=as_json) * (not detach))
+    for missing in check_experiment(planned, engine):
         warn(missing)
     if as_json:
         limits = {"max_pairs": plan.max_pairs, "max_trials": plan.max_trials, "max_cost": plan.max_cost}

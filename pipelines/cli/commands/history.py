@@ -16,10 +16,7 @@ from components.store.result import Result
 from pipelines.api.history import past_runs, write_dashboard
 from pipelines.api.results import open_results
 from pipelines.cli import completion
-from pipelines.cli.options import (
-    JsonOption,
-    ResultsOption,
-)
+from pipelines.cli.options import JsonOption, ResultsOption
 from pipelines.cli.output import print_json, print_table, say, warn
 
 _TABLE_RUNS = 20
@@ -34,7 +31,7 @@ NameArgument = Annotated[
 ]
 
 
-class Format(StrEnum):
+class HistoryFormat(StrEnum):
     TABLE = "table"
     CSV = "csv"
     JSONL = "jsonl"
@@ -42,7 +39,9 @@ class Format(StrEnum):
 
 def history(
     name: NameArgument = None,
-    form: Annotated[Format, typer.Option("--format", help="`csv` and `jsonl` suit BigQuery's loader.")] = Format.TABLE,
+    form: Annotated[
+        HistoryFormat, typer.Option("--format", help="`csv` and `jsonl` suit BigQuery's loader.")
+    ] = HistoryFormat.TABLE,
     limit: Annotated[
         int | None, typer.Option(min=1, help=f"Only the latest runs. By default all, or {_TABLE_RUNS} in a table.")
     ] = None,
@@ -58,16 +57,16 @@ def history(
     as_json: JsonOption = False,
 ) -> None:
     """`csv` and `jsonl` have one flat line for each run, with UTC timestamps. `workload.metrics` come last."""
-    if as_json and form is not Format.TABLE:
+    if as_json and form is not HistoryFormat.TABLE:
         raise BadInputError(f"--json and --format {form} are two formats. Choose one.")
     blobs = open_results(results, warn)
-    usual = _TABLE_RUNS if form is Format.TABLE and not as_json else None
+    usual = _TABLE_RUNS if form is HistoryFormat.TABLE and not as_json else None
     past = past_runs(blobs, name, warn, limit=limit or usual, max_age=max_age)
     found, accepted = past.results, past.accepted
     if as_json:
         print_json([json_row(each, accepted) for each in found])
-    elif form is not Format.TABLE:
-        write = write_csv if form is Format.CSV else write_json_lines
+    elif form is not HistoryFormat.TABLE:
+        write = write_csv if form is HistoryFormat.CSV else write_json_lines
         write((export_row(each, accepted) for each in found), sys.stdout)
     elif past.total:
         print_table(("Ended (UTC)", "Name", "Run", "Outcome", "Step time", "Against baseline"), _rows(found, accepted))

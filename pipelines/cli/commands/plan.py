@@ -12,11 +12,7 @@ from components.core.readiness import Level
 from components.run.readiness import obstacles
 from components.spec.load import load_spec
 from pipelines.api.plan import check_run, plan_run
-from pipelines.cli.options import (
-    JsonOption,
-    OverridesArgument,
-    SpecArgument,
-)
+from pipelines.cli.options import JsonOption, OverridesArgument, SpecArgument
 from pipelines.cli.output import console, print_json, say, warn
 
 _PACKED = re.compile(r"([A-Za-z0-9+/]{16})[A-Za-z0-9+/=]{500,}")  # The programs that travel inside a manifest.

@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 from rich.filesize import decimal
 
-from pipelines.api.prune import prune_store
 from pipelines.api.results import open_results
+from pipelines.api.runs import prune_store
 from pipelines.cli.options import DryRunOption, JsonOption, ResultsOption
 from pipelines.cli.output import print_json, warn
 

@@ -9,27 +9,19 @@ from typing import Annotated
 import typer
 
 from components.core.errors import BadInputError
-from components.reports.digest import render_digest_markdown
 from components.reports.junit import render_junit
 from components.reports.markdown import render_markdown
 from components.spec.metrics import format_metric
-from pipelines.api.experiments import experiment_markdown, experiment_named, experiment_result
+from pipelines.api.campaigns import campaign_markdown, campaign_named
 from pipelines.api.results import accept_run, compare_runs, find_result, open_results, step_rows
-from pipelines.api.suites import suite_named, suite_result
 from pipelines.cli import completion
-from pipelines.cli.experiment_summary import print_experiment
-from pipelines.cli.options import (
-    RUN_HELP,
-    JsonOption,
-    ResultsOption,
-    RunArgument,
-)
+from pipelines.cli.campaign_summary import print_campaign
+from pipelines.cli.options import RUN_HELP, JsonOption, ResultsOption, RunArgument
 from pipelines.cli.output import print_json, print_table, warn
-from pipelines.cli.suite_summary import print_suite
 from pipelines.cli.summary import print_summary
 
 
-class Format(StrEnum):
+class ResultFormat(StrEnum):
     TEXT = "text"
     MARKDOWN = "markdown"
     JUNIT = "junit"
@@ -37,40 +29,32 @@ class Format(StrEnum):
 
 def show(
     run: RunArgument,
-    form: Annotated[Format, typer.Option("--format", help="`markdown` and `junit` are for CI.")] = Format.TEXT,
+    form: Annotated[
+        ResultFormat, typer.Option("--format", help="`markdown` and `junit` are for CI.")
+    ] = ResultFormat.TEXT,
     results: ResultsOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """It also takes an experiment's id, and a suite's name or the id of its run."""
-    if as_json and form is not Format.TEXT:
+    if as_json and form is not ResultFormat.TEXT:
         raise BadInputError(f"--json and --format {form} are two formats. Choose one.")
     blobs = open_results(results, warn)
-    if suite := suite_named(blobs, run):
-        if form is Format.JUNIT:
-            raise BadInputError(
-                "A suite has no JUnit form, but each of its runs has. Use --format markdown, or --json."
-            )
-        if form is Format.MARKDOWN:
-            print(render_digest_markdown(suite_result(suite)), end="")
+    if campaign := campaign_named(blobs, run):
+        if form is ResultFormat.JUNIT:
+            raise BadInputError(f"{run} has no JUnit form, but each of its runs has. Use --format markdown, or --json.")
+        if form is ResultFormat.MARKDOWN:
+            print(campaign_markdown(campaign), end="")
         else:
-            print_suite(suite, suite_result(suite), as_json=as_json)
-        return
-    if experiment := experiment_named(blobs, run):
-        if form is Format.JUNIT:
-            raise BadInputError("An experiment has no JUnit form. Use --format markdown, or --json.")
-        if form is Format.MARKDOWN:
-            print(experiment_markdown(experiment), end="")
-        else:
-            print_experiment(experiment_result(experiment), as_json=as_json)
+            print_campaign(campaign, as_json=as_json)
         return
     result = find_result(blobs, run)
     if as_json:
         print_json(result.model_dump(mode="json"))
-    elif form is Format.TEXT:
+    elif form is ResultFormat.TEXT:
         # The store may have been moved or copied since.
         print_summary(result.model_copy(update={"report": blobs.uri(f"runs/{result.run_id}/report.html")}))
     else:
-        print(render_markdown(result) if form is Format.MARKDOWN else render_junit(result), end="")
+        print(render_markdown(result) if form is ResultFormat.MARKDOWN else render_junit(result), end="")
 
 
 def steps(run: RunArgument, results: ResultsOption = None, as_json: JsonOption = False) -> None:

@@ -7,7 +7,8 @@ import typer
 from components.core.errors import BadInputError
 from components.spec.load import load_spec
 from components.spec.model import Spec
-from pipelines.api.run import run_benchmark
+from components.store.result import Result
+from pipelines.api.run import new_run_id, start_run
 from pipelines.cli.display import terminal_display
 from pipelines.cli.options import (
     DetachOption,
@@ -22,7 +23,7 @@ from pipelines.cli.options import (
 from pipelines.cli.output import print_json, warn
 from pipelines.cli.summary import print_summary
 from pipelines.engines.base import StepsRun
-from pipelines.engines.registry import LOCAL, open_engine, refuse_unused_endpoint
+from pipelines.engines.registry import LOCAL, open_engine, open_remote_engine, refuse_unused_endpoint
 
 
 def run(
@@ -60,37 +61,31 @@ def run(
     resolved = load_spec(spec, with_endpoint(overrides, endpoint) + ["record=false"] * no_record)
     steps_run = open_engine(engine, resolved).steps_run
     refuse_unused_endpoint(engine, endpoint)
-    if (detach or dry_run) and steps_run is StepsRun.HERE:
+    if dry_run and steps_run is StepsRun.HERE:
         raise BadInputError(
-            "--detach and --dry-run need --engine vertex or kfp. A local pipeline lives in this process, "
-            "and `meshmark plan` shows what it would create."
+            "--dry-run needs --engine vertex or kfp. `meshmark plan` shows what a local run would create."
         )
-    if dry_run or detach:
-        _hand_over(resolved, engine, run_id, dry_run=dry_run, as_json=as_json)
-        return
-    result = run_benchmark(resolved, engine, terminal_display(verbose=verbose), run_id)
-    if as_json:
-        print_json(result.model_dump(mode="json"))
-    else:
-        print_summary(result)
-    raise typer.Exit(result.outcome.exit_code)
-
-
-def _hand_over(spec: Spec, engine: str, run_id: str | None, *, dry_run: bool, as_json: bool) -> None:
-    from pipelines.api.submit import preview_run, submit_run  # A local run does without the image builders.
-
     if dry_run:
-        request, warnings = preview_run(spec, engine, run_id)
-        print_json(
-            {"engine": engine, "dry_run": True, "request": request, "warnings": warnings} if as_json else request
-        )
-        for warning in warnings:
-            warn(warning)
+        _preview(resolved, engine, run_id or new_run_id(), as_json=as_json)
         return
-    sent = submit_run(spec, engine, run_id)
+    with terminal_display(verbose=verbose) as display:
+        started, ended = start_run(resolved, engine, display, run_id, detach=detach)
+    if isinstance(ended, Result):
+        print_json(ended.model_dump(mode="json")) if as_json else print_summary(ended)
+        raise typer.Exit(ended.outcome.exit_code)
     if as_json:
-        about = {"engine": engine, "engine_id": sent.engine_id, "link": sent.link}
-        print_json({"name": spec.name, "run_id": sent.run_id, "results": spec.results, **about})
+        about = {"engine": engine, "engine_id": ended.submission.id, "link": ended.submission.link}
+        print_json({"name": resolved.name, "run_id": started.id, "results": resolved.results, **about})
     else:
-        print(f"Run {sent.run_id} is on {sent.engine_title}: {sent.link}")
-        print(f"`meshmark show`, `logs` and `cancel` take: {sent.run_id} --results {spec.results}")
+        print(f"`meshmark show`, `logs` and `cancel` take: {started.id} --results {resolved.results}")
+
+
+def _preview(spec: Spec, engine: str, run_id: str, *, as_json: bool) -> None:
+    from components.campaigns.experiments.planning import confirmation_warnings
+    from pipelines.engines.submission import preview  # A local run does without the image builders.
+
+    request, warnings = preview(open_remote_engine(engine, spec), run_id)
+    warnings += confirmation_warnings(spec)
+    print_json({"engine": engine, "dry_run": True, "request": request, "warnings": warnings} if as_json else request)
+    for warning in warnings:
+        warn(warning)

@@ -2,27 +2,21 @@
 
 from dataclasses import asdict
 from datetime import UTC, datetime
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from components.core.errors import BadInputError
 from components.core.outcome import Outcome
 from components.core.text import printable
-from pipelines.api.experiments import cancel_experiment, experiment_result, experiment_to_cancel
+from components.store.campaign import Campaign
+from pipelines.api.campaigns import campaign_named, find_to_cancel
 from pipelines.api.results import find_run, open_results
-from pipelines.api.runs import cancel_run, collect_garbage, read_logs
-from pipelines.api.suites import cancel_suite, suite_named, suite_result, suite_to_cancel
-from pipelines.cli.experiment_summary import print_experiment
-from pipelines.cli.options import (
-    DryRunOption,
-    JsonOption,
-    ResultsOption,
-    RunArgument,
-)
+from pipelines.api.runs import cancel_ledger, collect_garbage, read_logs
+from pipelines.cli.campaign_summary import print_campaign
+from pipelines.cli.options import DryRunOption, JsonOption, ResultsOption, RunArgument
 from pipelines.cli.output import print_json, warn
 from pipelines.cli.pipes import reader_has_left
-from pipelines.cli.suite_summary import print_suite
 
 
 def logs(
@@ -38,11 +32,8 @@ def logs(
     while meshmark stops them, on Kubernetes for up to 128 hosts. After a hang, each host's log ends with its stacks.
     """
     blobs = open_results(results, warn)
-    if suite := suite_named(blobs, run):
-        example = suite.runs[0]
-        raise BadInputError(
-            f"{run} is a suite. Name a benchmark or its run, such as {example.spec.name} or {example.id}."
-        )
+    if campaign := campaign_named(blobs, run):
+        raise BadInputError(f"{run} has several runs. Name a benchmark or one of them, such as {campaign.id}-1.")
     attempts, lines = read_logs(find_run(blobs, run), host=host, attempt=attempt, observer=observer)
     if as_json:
         print_json([{"attempt": a, "host": h, "time": line.time, "text": line.text} for a, h, line in lines])
@@ -63,16 +54,12 @@ def cancel(
     If this machine cannot see the hosts, it waits up to 90 s for the steps to delete them, and exits 4 if they have
     not. If it is pointed at another cluster than the run's, it names both and exits 4.
     """
-    blobs = open_results(results, warn)
-    if suite := suite_to_cancel(blobs, run):
-        print_suite(suite, suite_result(suite) if dry_run else cancel_suite(suite), as_json=as_json)
-        raise typer.Exit(0 if dry_run or suite.is_closed() else Outcome.UNAVAILABLE.exit_code)
-    if experiment := experiment_to_cancel(blobs, run):
-        print_experiment(experiment_result(experiment) if dry_run else cancel_experiment(experiment), as_json=as_json)
-        raise typer.Exit(0 if dry_run or experiment.is_closed() else Outcome.UNAVAILABLE.exit_code)
-    found = find_run(blobs, run)
-    result, had_ended = cancel_run(found, dry_run=dry_run)
-    if as_json:
+    found = find_to_cancel(open_results(results, warn), run)
+    had_ended = found.is_surely_closed()
+    result: Any = found.result() if dry_run else cancel_ledger(found)
+    if isinstance(found, Campaign):
+        print_campaign(found, as_json=as_json)
+    elif as_json:
         print_json(result.model_dump(mode="json") if result else {"run_id": found.id, "dry_run": True})
     elif result and had_ended:
         print(f"Run {found.id} had ended already: {result.outcome}.")

@@ -5,13 +5,15 @@ from typing import Annotated, Any
 
 import typer
 
-from components.campaigns.suites.cost import Most
+from components.campaigns.suites.order import Most
 from components.core.text import counted
 from components.spec.base import format_duration
 from components.spec.metrics import format_number
-from components.store.suite import Benchmark
+from components.store.campaign import Variant
 from pipelines.api import schedules, suites
+from pipelines.api.campaigns import start_campaign
 from pipelines.cli import completion
+from pipelines.cli.campaign_summary import print_campaign
 from pipelines.cli.display import terminal_display
 from pipelines.cli.options import (
     DetachOption,
@@ -25,7 +27,6 @@ from pipelines.cli.options import (
     with_endpoint,
 )
 from pipelines.cli.output import print_json, print_table, say, warn
-from pipelines.cli.suite_summary import print_suite
 from pipelines.engines.registry import LOCAL, refuse_unused_endpoint
 
 suite = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode="markdown")
@@ -47,7 +48,7 @@ def plan(
     With `--engine`, it also checks what that engine needs.
     """
     planned = suites.plan_suite(file, overrides or (), engine, dry_run=True)
-    rows = [_row(each) for each in planned.plan.benchmarks]
+    rows = [_row(each) for each in planned.plan.variants.values()]
     for warning in planned.warnings:
         warn(warning)
     if as_json:
@@ -89,10 +90,10 @@ def run(
     for warning in planned.warnings:
         warn(warning)
     say(_describe_most(planned))
-    started = suites.run_suite(planned, terminal_display(verbose=verbose), run_id, detach=detach)
+    with terminal_display(verbose=verbose) as display:
+        started = start_campaign(planned.plan.shared_spec, planned.plan, engine, display, run_id, detach=detach)
     if not detach:
-        print_suite(started, result := suites.suite_result(started), as_json=as_json)
-        raise typer.Exit(result.outcome.exit_code)
+        raise typer.Exit(print_campaign(started, as_json=as_json))
     if as_json:
         print_json({"suite": planned.plan.name, "run_id": started.id, "results": started.blobs.uri(), "engine": engine})
     else:
@@ -137,8 +138,9 @@ def apply(
         print(f"Next runs ({timing.zone.key}): {', '.join(f'{each:%Y-%m-%d %H:%M}' for each in times)}")
 
 
-def _row(benchmark: Benchmark) -> dict[str, Any]:
+def _row(benchmark: Variant) -> dict[str, Any]:
     spec = benchmark.spec
+    assert spec is not None
     return {
         "name": spec.name,
         "target": spec.target.kind,
@@ -150,7 +152,7 @@ def _row(benchmark: Benchmark) -> dict[str, Any]:
 
 
 def _most(planned: suites.PlannedSuite) -> dict[str, Any]:
-    parts = [Most.of_benchmark(each.spec) for each in planned.plan.benchmarks]
+    parts = list(map(Most.of_benchmark, planned.plan.specs))
     unpriced = sum(each.cost is None for each in parts)
     return asdict(Most.total(parts)) | {"without_price": unpriced, "duration_s": planned.plan.longest_s}
 
@@ -160,6 +162,6 @@ def _describe_most(planned: suites.PlannedSuite) -> str:
     cost = "" if most["cost"] is None else f", at a cost of {format_number(most['cost'])}"
     unpriced = f" hardware.price_per_host_hour is not set for {counted(most['without_price'], 'benchmark')}."
     return (
-        f"{plan.name} has {counted(len(plan.benchmarks), 'benchmark')}. If all reached their limits, one run would "
+        f"{plan.name} has {counted(len(plan.variants), 'benchmark')}. If all reached their limits, one run would "
         f"take {format_duration(round(plan.longest_s))} and {format_number(most['host_hours'])} host-hours{cost}."
     ) + unpriced * bool(most["without_price"])

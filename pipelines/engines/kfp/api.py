@@ -8,11 +8,18 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from components.connect.secrets import resolve_secret
-from components.core.errors import BadInputError, ConflictError, MeshmarkError, NotFoundError, UnavailableError
-from components.core.retry import TRANSIENT_STATUSES, with_retries
+from components.core.errors import (
+    BadInputError,
+    ConflictError,
+    MeshmarkError,
+    NotFoundError,
+    ServiceError,
+    UnavailableError,
+)
+from components.core.retry import Caller
 from components.spec.model import Spec
 
 PORT_FORWARD = "kubectl port-forward --namespace kubeflow service/ml-pipeline-ui 8080:80"
@@ -53,7 +60,8 @@ class KfpApi:
 
         if (endpoint := endpoint_of(spec)) is None:
             raise BadInputError(NO_ENDPOINT)
-        self._spec, self._endpoint, self._has_answered = spec, endpoint, False
+        self._spec, self._endpoint = spec, endpoint
+        self._caller = Caller(_TIMEOUT_S, first_timeout_s=_FIRST_TIMEOUT_S)
         settings = kfp_server_api.Configuration(host=endpoint)
         settings.retries = False  # It also keeps the token from following a redirect.
         settings.ssl_ca_cert = os.environ.get("SSL_CERT_FILE") or None
@@ -81,26 +89,7 @@ class KfpApi:
 
     def call(self, doing: str, request: Callable[[], Any]) -> Any:
         """Retries `request`, which uses `send`. `doing` completes "Cannot ...", as in "start the pipeline"."""
-        from kfp_server_api import ApiException
-        from urllib3.exceptions import HTTPError
-
-        def is_transient(error: BaseException) -> bool:
-            return isinstance(error, HTTPError) or getattr(error, "status", None) in TRANSIENT_STATUSES
-
-        timeout_s = _TIMEOUT_S if self._has_answered else _FIRST_TIMEOUT_S
-        try:
-            answer = with_retries(request, transient=is_transient, timeout_s=timeout_s)
-        except ApiException as error:
-            raise self._explain(doing, error) from None
-        except HTTPError as error:
-            raise UnavailableError(
-                f"Cannot {doing}: nothing answers at {self._endpoint} ({type(error).__name__}). "
-                f"Check the address, or run `{PORT_FORWARD}`."
-            ) from None
-        except (json.JSONDecodeError, UnicodeDecodeError):
-            raise self._not_the_api(doing) from None
-        self._has_answered = True
-        return answer
+        return self._caller.call(request, lambda error: self._explain(doing, error))
 
     def _bearer(self) -> str | None:
         token = self._token
@@ -111,7 +100,18 @@ class KfpApi:
             raise BadInputError("The token for KFP has spaces or unusual characters. Give the bare token, and no more.")
         return token and token.strip()
 
-    def _explain(self, doing: str, error: Any) -> MeshmarkError:
+    def _explain(self, doing: str, error: Any) -> Exception:
+        from kfp_server_api import ApiException
+        from urllib3.exceptions import HTTPError
+
+        if isinstance(error, HTTPError):
+            return ServiceError(
+                f"Cannot {doing}: nothing answers at {self._endpoint} ({type(error).__name__}). "
+                f"Check the address, or run `{PORT_FORWARD}`."
+            )
+        if not isinstance(error, ApiException):
+            is_garbled = isinstance(error, json.JSONDecodeError | UnicodeDecodeError)
+            return self._not_the_api(doing) if is_garbled else cast("Exception", error)
         status = error.status
         try:
             said = " ".join(json.loads(error.body)["message"].split())[:600].rstrip(".") + "."
@@ -135,7 +135,7 @@ class KfpApi:
                 f"{start} If its certificate is your own, point SSL_CERT_FILE at the authority's. "
                 "A port-forward takes http://."
             )
-        return UnavailableError(f"{start} KFP answered HTTP {status}; meshmark needs KFP 2.16 or later.")
+        return ServiceError(f"{start} KFP answered HTTP {status}; meshmark needs KFP 2.16 or later.", status)
 
     def _not_the_api(self, doing: str) -> MeshmarkError:
         return UnavailableError(

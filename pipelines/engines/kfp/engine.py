@@ -4,28 +4,32 @@ import json
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from signal import Signals
 from typing import Any
 
-from components.core.blobs.base import Blobs
 from components.core.errors import BadInputError, ConflictError, MeshmarkError, NotFoundError
 from components.spec.model import Spec
 from components.spec.target import CloudNeeds
-from components.steps.engine_env import KFP
-from components.store.experiment import Experiment, Plan
-from components.store.suite import Suite, SuitePlan
+from components.steps.environment import KFP
+from components.store.ledger import Ledger
 from pipelines.engines.base import Followed, StepsRun
 from pipelines.engines.cron import Timing, parse_zone
-from pipelines.engines.experiments import prepare_experiment, submit_experiment
+from pipelines.engines.following import Follower
 from pipelines.engines.kfp.api import NO_ENDPOINT, KfpApi, console_of, endpoint_of
-from pipelines.engines.remote import SCHEDULE_PREFIX, Job, Phase, Request, Schedule, State, short_name
-from pipelines.engines.remote_pipeline import RemotePipeline
-from pipelines.engines.suites import submit_suite
+from pipelines.engines.remote import (
+    SCHEDULE_PREFIX,
+    Job,
+    PipelinePhase,
+    PipelineState,
+    RequestBody,
+    Schedule,
+    short_name,
+)
+from pipelines.engines.submission import submit
 
 _PHASES = {
-    **dict.fromkeys(("SUCCEEDED", "FAILED", "SKIPPED"), Phase.ENDED),
-    "CANCELING": Phase.STOPPING,
-    "CANCELED": Phase.CANCELLED,
+    **dict.fromkeys(("SUCCEEDED", "FAILED", "SKIPPED"), PipelinePhase.ENDED),
+    "CANCELING": PipelinePhase.STOPPING,
+    "CANCELED": PipelinePhase.CANCELLED,
 }
 _SCHEDULE_FIELDS = (
     *("display_name", "description", "experiment_id", "service_account"),
@@ -47,25 +51,13 @@ class Kfp:
     def missing_settings(self) -> list[str]:
         return [] if endpoint_of(self.spec) else [NO_ENDPOINT]
 
-    def start(self, run_id: str, signals: list[Signals], *, verbose: bool) -> RemotePipeline:
-        return RemotePipeline(self, run_id, signals)
-
-    def owner(self) -> None:
-        return None
-
-    def prepare_experiment(self, plan: Plan, blobs: Blobs) -> tuple[Spec, Plan]:
-        return prepare_experiment(self, plan, blobs)
-
-    def drive(self, experiment: Experiment, *, verbose: bool) -> Followed:
-        return submit_experiment(self, experiment)
-
-    def start_suite(self, plan: SuitePlan, run_id: str, *, verbose: bool) -> tuple[Suite, Followed]:
-        return submit_suite(self, plan, run_id)
+    def start(self, ledger: Ledger, *, verbose: bool) -> Followed:
+        return Follower(ledger, self, submit(self, ledger))
 
     def connect(self) -> None:
         _ = self._namespace
 
-    def run_request(self, job: Job, run_id: str) -> Request:
+    def run_request(self, job: Job, run_id: str) -> RequestBody:
         return {"display_name": f"{job.name[:60]} {run_id[-60:]}", **self._common(job)}
 
     def submit(self, job: Job, run_id: str) -> str:
@@ -88,22 +80,24 @@ class Kfp:
     def link(self, engine_id: str) -> str:
         return self._page(f"runs/details/{engine_id}")
 
-    def state(self, engine_id: str) -> State:
+    def state(self, engine_id: str) -> PipelineState:
         run = self._call("read the pipeline run", "run_service_get_run", engine_id)
         word, said = run.get("state", "PENDING"), run.get("error", {}).get("message", "")[:600].rstrip(".")
-        phase = _PHASES.get(word, Phase.ACTIVE)
+        phase = _PHASES.get(word, PipelinePhase.ACTIVE)
         # A terminated run goes through CANCELING and ends as FAILED.
-        if phase is Phase.ENDED and any(each.get("state") == "CANCELING" for each in run.get("state_history", ())):
-            phase = Phase.CANCELLED
-        return State(phase, f"{word}: {said}" if said else word)
+        if phase is PipelinePhase.ENDED and any(
+            each.get("state") == "CANCELING" for each in run.get("state_history", ())
+        ):
+            phase = PipelinePhase.CANCELLED
+        return PipelineState(phase, f"{word}: {said}" if said else word)
 
     def cancel(self, engine_id: str) -> None:
         with suppress(NotFoundError):
-            if self.state(engine_id).phase is Phase.ACTIVE:
+            if self.state(engine_id).phase is PipelinePhase.ACTIVE:
                 try:
                     self._call("cancel the pipeline run", "run_service_terminate_run", engine_id)
                 except MeshmarkError:
-                    if self.state(engine_id).phase is Phase.ACTIVE:
+                    if self.state(engine_id).phase is PipelinePhase.ACTIVE:
                         raise
 
     def timezone_for(self, wanted: str | None) -> str:
@@ -116,7 +110,7 @@ class Kfp:
             )
         return own
 
-    def schedule_request(self, job: Job, timing: Timing) -> Request:
+    def schedule_request(self, job: Job, timing: Timing) -> RequestBody:
         return {
             "display_name": SCHEDULE_PREFIX + short_name(job.name),
             # Seconds come first. KFP takes five fields too, and would run `0 2 * * *` every hour.
@@ -153,11 +147,11 @@ class Kfp:
             method = "recurring_run_service_delete_recurring_run"
             self._call("delete the schedule", method, schedule.id, propagation_policy="ORPHAN")
 
-    def _create_schedule(self, doing: str, body: Request, *, paused: bool) -> Schedule:
+    def _create_schedule(self, doing: str, body: RequestBody, *, paused: bool) -> Schedule:
         body = body | {"mode": "DISABLE" if paused else "ENABLE"}
         return self._as_schedule(self._call(doing, "recurring_run_service_create_recurring_run", body))
 
-    def _common(self, job: Job) -> Request:
+    def _common(self, job: Job) -> RequestBody:
         root, account = self._section.root, self._section.service_account
         return {
             "runtime_config": {"parameters": job.parameters, **({"pipeline_root": root} if root else {})},
@@ -173,7 +167,7 @@ class Kfp:
             cron=cron.removeprefix("0 "),
             timezone=self._section.timezone,
             paused=found.get("status") != "ENABLED",
-            suite_plan=found.get("runtime_config", {}).get("parameters", {}).get("suite"),
+            suite_plan=found.get("runtime_config", {}).get("parameters", {}).get("campaign"),
             link=self._page(f"recurringrun/details/{found['recurring_run_id']}"),
         )
 

@@ -20,11 +20,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from components.core import withheld
-from pipelines.dag.yaml_file import write_experiment_pipeline, write_pipeline, write_suite_pipeline
-from pipelines.engines.local.forks import ForkServer, skip_pydantic_checks
-
-# By the parameter that only they have.
-_OTHER_PIPELINES = {"experiment": write_experiment_pipeline, "suite": write_suite_pipeline}
+from pipelines.dag.yaml_file import write_campaign_pipeline, write_pipeline
+from pipelines.engines.local.forks import ForkServer
 
 
 def _end_with_parent(folder: Path) -> None:
@@ -44,14 +41,13 @@ def _import_kfp_without_its_client() -> None:
 
 
 def main(folder: Path) -> None:
-    gc.disable()  # In a step, `kfp_tasks` turns it on.
+    gc.disable()  # In a step, the entry turns it on.
     steps = ForkServer(folder)
     _import_kfp_without_its_client()
     from kfp import components, local
     from kfp.local import subprocess_task_handler
 
     subprocess_task_handler.run_local_subprocess = steps.run
-    skip_pydantic_checks()
     gc.freeze()  # Collecting kfp's modules at exit takes longer than a step.
     gc.enable()
     warnings.simplefilter("ignore")  # About the steps' image, which a subprocess does not use.
@@ -62,8 +58,8 @@ def main(folder: Path) -> None:
         return
     parameters, credentials = json.loads(line)
     withheld.VALUES.update(credentials)
-    for name in parameters.keys() & _OTHER_PIPELINES.keys():
-        _OTHER_PIPELINES[name](folder / "pipeline.yaml")
+    if "campaign" in parameters:
+        write_campaign_pipeline(folder / "pipeline.yaml")
         pipeline = components.load_component_from_file(str(folder / "pipeline.yaml"))
     threading.Thread(target=_end_with_parent, args=(folder,), daemon=True).start()
     tempfile.tempdir = str(folder)  # kfp.local leaves temporary folders behind.

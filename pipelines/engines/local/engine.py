@@ -1,24 +1,94 @@
 """The local engine: the compiled pipeline on this machine, through kfp.local."""
 
+import json
+import logging
+import shutil
 import sys
-from signal import Signals
+import threading
+from collections import deque
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from typing import IO
 
-from components.connect.kubernetes import current_context
-from components.core.blobs.base import Blobs
-from components.core.blobs.store import open_blobs
+from components.core import withheld
+from components.core.blobs.base import StoreError, is_remote
 from components.core.outcome import Outcome
 from components.spec.model import Spec
 from components.spec.target import CloudNeeds
-from components.steps.parameters import encode
-from components.steps.step_context import close_run
-from components.store.experiment import Experiment, Plan, Variant
-from components.store.owner import Owner
-from components.store.result import Result
-from components.store.run import Run
-from components.store.suite import Suite, SuitePlan
-from pipelines.engines.base import StepsRun
-from pipelines.engines.local.steps import LocalSteps
+from components.steps.step_context import FAILURE_MARK, HOST_MARK
+from components.store.campaign import Campaign
+from components.store.ledger import Ledger
+from components.store.progress import read_progress
+from components.store.run import PIPELINE_LOG
+from pipelines.engines.base import Closure, ShowProgress, StepsRun
+from pipelines.engines.local.process import engine_process
+from pipelines.engines.local.watchdog import StepWatchdog
 from pipelines.engines.registry import LOCAL
+from pipelines.engines.starting import parameters_of
+
+_NEARLY_FULL_BYTES = 1 << 20
+
+
+class LocalSteps:
+    """It lasts no longer than `follow`, or than this process."""
+
+    def __init__(self, ledger: Ledger, parameters: dict[str, str], *, verbose: bool) -> None:
+        self._ledger, self._verbose = ledger, verbose
+        self._failures: deque[str] = deque(maxlen=1)
+        self._engine = engine_process()
+        self._driver = self._engine.process
+        self._log = self._engine.scratch / PIPELINE_LOG if is_remote(ledger.uri()) else Path(ledger.uri(PIPELINE_LOG))
+        assert self._driver.stdin is not None
+        with suppress(BrokenPipeError):  # If it has broken already, its output says why.
+            self._driver.stdin.write(json.dumps([parameters, withheld.VALUES]).encode() + b"\n")
+        self._copier = threading.Thread(target=self._copy_output, args=(self._driver.stdout,), daemon=True)
+        self._copier.start()
+
+    def follow(self, show: ShowProgress, stopped: Callable[[], object]) -> Closure:
+        watchdog, stuck = StepWatchdog(self._ledger, self._driver.pid), None
+        try:
+            while not (stopped() or self._has_ended(wait_s=0.1) or (stuck := watchdog.why_stuck())):
+                with suppress(StoreError):
+                    show(read_progress(self._ledger))
+        finally:
+            self._end_steps()
+        return Outcome.UNAVAILABLE, stuck or self._why_no_result()
+
+    def _end_steps(self) -> None:
+        with closing(self._engine):
+            self._engine.kill()
+            self._copier.join(timeout=5)
+            if is_remote(self._ledger.uri()):
+                with suppress(StoreError, OSError):
+                    self._ledger.blobs.write(self._ledger.name(PIPELINE_LOG), self._log.read_bytes())
+
+    def _has_ended(self, *, wait_s: float) -> bool:
+        self._copier.join(wait_s)
+        return not self._copier.is_alive() or self._driver.poll() is not None
+
+    def _why_no_result(self) -> str:
+        if self._failures:
+            return self._failures[0]
+        scratch = self._engine.scratch.parent
+        if shutil.disk_usage(scratch).free < _NEARLY_FULL_BYTES:
+            return f"The disk of {scratch} is full. Free some space, or point TMPDIR elsewhere."
+        return f"The pipeline ended without a result. See {self._ledger.uri(PIPELINE_LOG)}."
+
+    def _copy_output(self, output: IO[bytes]) -> None:
+        with open(output.fileno(), "rb", closefd=False) as lines, ExitStack() as stack:
+            shown: list[IO[bytes]] = [sys.stderr.buffer] if self._verbose else []
+            sinks = list(shown)
+            with suppress(OSError):
+                sinks.append(stack.enter_context(self._log.open("ab", buffering=0)))
+            for line in lines:
+                text = line.decode(errors="replace").strip()
+                if text.startswith(FAILURE_MARK):
+                    self._failures.append(text.removeprefix(FAILURE_MARK))
+                for sink in shown if text.startswith(HOST_MARK) else sinks:  # The hosts' lines are stored already.
+                    with suppress(OSError):  # A full disk or a closed terminal must not block the steps.
+                        sink.write(line)
+                        sink.flush()
 
 
 class Local:
@@ -33,49 +103,7 @@ class Local:
     def missing_settings(self) -> list[str]:
         return []
 
-    def start(self, run_id: str, signals: list[Signals], *, verbose: bool) -> "LocalPipeline":
-        run = Run.unused(open_blobs(self.spec.results), run_id)
-        run.open(on_this_cluster(self.spec), Owner.this_process())
-        return LocalPipeline(run, verbose=verbose)
-
-    def owner(self) -> Owner:
-        return Owner.this_process()
-
-    def prepare_experiment(self, plan: Plan, blobs: Blobs) -> tuple[Spec, Plan]:
-        variants = {name: _variant_on_this_cluster(variant) for name, variant in plan.variants.items()}
-        return on_this_cluster(self.spec), plan.model_copy(update={"variants": variants})
-
-    def drive(self, experiment: Experiment, *, verbose: bool) -> LocalSteps:
-        print(f"Experiment {experiment.id}", file=sys.stderr, flush=True)
-        return LocalSteps(experiment, {"experiment": encode(experiment.uri())}, verbose=verbose)
-
-    def start_suite(self, plan: SuitePlan, run_id: str, *, verbose: bool) -> tuple[Suite, LocalSteps]:
-        benchmarks = [each.model_copy(update={"spec": on_this_cluster(each.spec)}) for each in plan.benchmarks]
-        plan = plan.model_copy(update={"benchmarks": benchmarks})
-        suite = Suite.start(open_blobs(self.spec.results), run_id, plan, Owner.this_process())
-        print(f"Suite run {suite.id}", file=sys.stderr, flush=True)
-        return suite, LocalSteps(suite, {"suite": encode(suite.uri("plan.json"))}, verbose=verbose)
-
-
-def _variant_on_this_cluster(variant: Variant) -> Variant:
-    spec = variant.spec and on_this_cluster(Spec.model_validate(variant.spec)).model_dump(
-        mode="json", exclude_none=True
-    )
-    return variant.model_copy(update={"spec": spec})
-
-
-def on_this_cluster(spec: Spec) -> Spec:
-    """Steps, `cancel` and `gc` start later, when kubectl may have been switched to another context."""
-    if (target := spec.target.pods) is None or target.cluster or target.context:
-        return spec
-    return spec.model_copy(update={"target": target.model_copy(update={"context": current_context()})})
-
-
-class LocalPipeline(LocalSteps):
-    def __init__(self, run: Run, *, verbose: bool) -> None:
-        self.run = run
-        parameters = {"spec": encode(run.uri("spec.json")), "overrides": "", "site": "", "run_id": encode(run.id)}
-        super().__init__(run, parameters, verbose=verbose)
-
-    def close(self, outcome: Outcome, reason: str) -> Result:
-        return close_run(self.run, outcome, reason)
+    def start(self, ledger: Ledger, *, verbose: bool) -> LocalSteps:
+        if isinstance(ledger, Campaign):
+            logging.getLogger(__name__).info("%s %s", ledger.noun.capitalize(), ledger.id)
+        return LocalSteps(ledger, parameters_of(ledger), verbose=verbose)

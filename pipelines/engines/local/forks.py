@@ -14,14 +14,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, NoReturn, cast
 
 from components.core import withheld
 from components.core.variables import NO_PLUGINS
 
 _LOADED = (
-    *(f"components.steps.{name}" for name in ("plan", "check_ready", "train_host", "evaluate", "clean_up")),
+    *(f"components.steps.{name}" for name in ("entry", "clean_up")),
     "components.targets.local.target",
     "components.workloads.builtin",
 )
@@ -54,13 +53,6 @@ class ForkServer:
         return 1
 
 
-def skip_pydantic_checks() -> None:
-    """kfp imports pydantic only to learn that no parameter's type is one of its models."""
-    from kfp.dsl.types import type_utils
-
-    cast("Any", type_utils).is_pydantic_basemodel_subclass = lambda _: False
-
-
 def _serve(requests: socket.socket, folder: Path) -> NoReturn:
     _load()
     while handles := socket.recv_fds(requests, 1, 1)[1]:
@@ -76,11 +68,8 @@ def _serve(requests: socket.socket, folder: Path) -> NoReturn:
 
 def _load() -> None:
     os.environ.update(NO_PLUGINS, _KFP_RUNTIME="true")
-    # Plug-ins are turned off, but their loader would still import all of importlib.metadata.
-    sys.modules["pydantic.plugin._loader"] = cast("Any", SimpleNamespace(get_plugins=tuple))
     for name in ("kfp.dsl.executor_main", *_LOADED):
         importlib.import_module(name)
-    skip_pydantic_checks()
     gc.freeze()
     for stream in (sys.stdout, sys.stderr):  # One write for each line, since two steps may share the pipe.
         cast("Any", stream).reconfigure(line_buffering=True, write_through=False)

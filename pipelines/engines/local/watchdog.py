@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from components.core.blobs.base import StoreError
-from components.store.experiment import latest_deadline
+from components.store.campaign import latest_deadline
 from components.store.ledger import Ledger
 
 _INTERVAL_S = 2.0

@@ -7,32 +7,42 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from signal import Signals
 from typing import Any, TypeVar
 
-from components.core.blobs.base import Blobs
 from components.core.clients.google.auth import client_arguments, credentials_for
 from components.core.clients.google.calls import ONE_TRY, Service
 from components.core.errors import BadInputError, ConflictError, DeniedError, MeshmarkError, NotFoundError
 from components.spec.cloud_calls import ACT_AS, BUCKET, OBJECTS, Call, Identity, Scope
 from components.spec.model import Spec
 from components.spec.target import CloudNeeds
-from components.steps.engine_env import VERTEX
+from components.steps.environment import VERTEX
 from components.steps.remote_checks import secret_references, too_long_for
-from components.store.experiment import Experiment, Plan
-from components.store.suite import Suite, SuitePlan
+from components.store.ledger import Ledger
 from pipelines.dag.compiler import vertex_root
 from pipelines.engines.base import Followed, StepsRun
 from pipelines.engines.cron import Timing
-from pipelines.engines.experiments import prepare_experiment, submit_experiment
-from pipelines.engines.remote import SCHEDULE_PREFIX, Job, Phase, Request, Schedule, State, short_name, slug
-from pipelines.engines.remote_pipeline import RemotePipeline
-from pipelines.engines.suites import submit_suite
+from pipelines.engines.following import Follower
+from pipelines.engines.remote import (
+    SCHEDULE_PREFIX,
+    Job,
+    PipelinePhase,
+    PipelineState,
+    RequestBody,
+    Schedule,
+    short_name,
+    slug,
+)
+from pipelines.engines.submission import submit
 
 T = TypeVar("T")
 
 _CONSOLE = "https://console.cloud.google.com/vertex-ai/locations"
-_PHASES = {"SUCCEEDED": Phase.ENDED, "FAILED": Phase.ENDED, "CANCELLING": Phase.STOPPING, "CANCELLED": Phase.CANCELLED}
+_PHASES = {
+    "SUCCEEDED": PipelinePhase.ENDED,
+    "FAILED": PipelinePhase.ENDED,
+    "CANCELLING": PipelinePhase.STOPPING,
+    "CANCELLED": PipelinePhase.CANCELLED,
+}
 _TIMEOUT_S = 20.0
 _NO_PROJECT = "Vertex needs a project. Set cloud.project=PROJECT, or run `meshmark setup`."
 _SUBMIT = (
@@ -76,27 +86,15 @@ class Vertex:
                 problems.append(f"Steps on Vertex cannot read {key} from a cluster. Use Secret Manager: gsm:NAME.")
         return problems
 
-    def start(self, run_id: str, signals: list[Signals], *, verbose: bool) -> RemotePipeline:
-        return RemotePipeline(self, run_id, signals)
-
-    def owner(self) -> None:
-        return None
-
-    def prepare_experiment(self, plan: Plan, blobs: Blobs) -> tuple[Spec, Plan]:
-        return prepare_experiment(self, plan, blobs)
-
-    def drive(self, experiment: Experiment, *, verbose: bool) -> Followed:
-        return submit_experiment(self, experiment)
-
-    def start_suite(self, plan: SuitePlan, run_id: str, *, verbose: bool) -> tuple[Suite, Followed]:
-        return submit_suite(self, plan, run_id)
+    def start(self, ledger: Ledger, *, verbose: bool) -> Followed:
+        return Follower(ledger, self, submit(self, ledger))
 
     def connect(self) -> None:
         if not self.spec.cloud.project:
             raise BadInputError(_NO_PROJECT)
         credentials_for("aiplatform")  # Before the client, which takes seconds to import.
 
-    def run_request(self, job: Job, run_id: str) -> Request:
+    def run_request(self, job: Job, run_id: str) -> RequestBody:
         # Run ids are unique only within a store, and may hold characters that a job's id may not.
         unique = hashlib.sha256(f"{self.spec.results}/{run_id}".encode()).hexdigest()[:8]
         job_id = "-".join(filter(None, ("meshmark", slug(job.name, 40), slug(run_id, 60), unique)))
@@ -121,11 +119,11 @@ class Vertex:
     def link(self, engine_id: str) -> str:
         return self._page("runs", engine_id)
 
-    def state(self, engine_id: str) -> State:
+    def state(self, engine_id: str) -> PipelineState:
         job = self._call("read the pipeline run", lambda: self._jobs.get_pipeline_job(name=engine_id, **ONE_TRY))
         word = getattr(job.state, "name", "UNKNOWN").removeprefix("PIPELINE_STATE_")
         said = " ".join(job.error.message.split())[:600].rstrip(".")
-        return State(_PHASES.get(word, Phase.ACTIVE), f"{word}: {said}" if said else word)
+        return PipelineState(_PHASES.get(word, PipelinePhase.ACTIVE), f"{word}: {said}" if said else word)
 
     def cancel(self, engine_id: str) -> None:
         try:
@@ -133,13 +131,13 @@ class Vertex:
         except NotFoundError:
             return
         except MeshmarkError:
-            if self.state(engine_id).phase is Phase.ACTIVE:
+            if self.state(engine_id).phase is PipelinePhase.ACTIVE:
                 raise
 
     def timezone_for(self, wanted: str | None) -> str:
         return wanted or "UTC"
 
-    def schedule_request(self, job: Job, timing: Timing) -> Request:
+    def schedule_request(self, job: Job, timing: Timing) -> RequestBody:
         schedule = {
             "displayName": SCHEDULE_PREFIX + short_name(job.name),
             "cron": f"TZ={timing.zone.key} {timing.cron}",
@@ -174,7 +172,7 @@ class Vertex:
         with suppress(NotFoundError):
             self._call("delete the schedule", lambda: self._schedules.delete_schedule(name=schedule.id, **ONE_TRY))
 
-    def _pipeline_job(self, job: Job) -> Request:
+    def _pipeline_job(self, job: Job) -> RequestBody:
         section, account = self.spec.engine, self.spec.cloud.service_account
         body = {
             "displayName": short_name(job.name),
@@ -199,7 +197,7 @@ class Vertex:
             cron=found.cron[zone.end() :] if zone else found.cron,
             timezone=zone[1] if zone else "UTC",
             paused=found.state != _api().Schedule.State.ACTIVE,
-            suite_plan=parameters.get("suite"),
+            suite_plan=parameters.get("campaign"),
             link=self._page("schedules", found.name),
         )
 

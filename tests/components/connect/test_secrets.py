@@ -5,7 +5,7 @@ import pytest
 from components.connect.secrets import resolve_secret
 from components.core.errors import UnavailableError
 from components.spec.load import load_spec
-from tests.standins.discovery import ApiError, GoogleStandIn
+from tests.standins.discovery import GoogleStandIn, ServiceError
 from tests.standins.gke import ApiServer, Gke
 
 ENCODED = base64.b64encode(b"hunter2").decode()
@@ -16,7 +16,7 @@ class SecretManager(GoogleStandIn):
 
     def projects_secrets_versions_access(self, call):
         if call.parameters["name"] != "projects/p/secrets/hub/versions/latest":
-            raise ApiError(404, "Not found.")
+            raise ServiceError(404, "Not found.")
         return {"payload": {"data": ENCODED}}
 
 

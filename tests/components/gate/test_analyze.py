@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from components.core.errors import BadInputError
-from components.core.text import decode_text
-from components.gate.analyze import Layout, judge_rows
+from components.gate.analyze import Columns, judge_rows
+from components.gate.csv_input import decode_sheet
 from components.spec.gate import Gate
 from tests.components.gate.commands import meshmark, meshmark_json
 from tests.components.gate.runs import noisy
@@ -23,7 +23,7 @@ def sheet(row="café,{day},{value}", header="name,time,step_time_s", comma=False
 
 
 def judged(text, **layout):
-    rows = judge_rows(text, "runs.csv", Layout(**layout), Gate())
+    rows = judge_rows(text, "runs.csv", Columns(**layout), Gate())
     return [(row.name, row.time, row.value, row.regressed) for row in rows]
 
 
@@ -50,7 +50,7 @@ SPELLINGS = {
 
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_files_as_people_save_them_give_the_same_result(spelling):
-    assert judged(decode_text(SPELLINGS[spelling], "runs.csv")) == EXPECTED
+    assert judged(decode_sheet(SPELLINGS[spelling], "runs.csv", pytest.fail)) == EXPECTED
 
 
 def test_a_no_break_space_does_not_split_a_history():
@@ -74,7 +74,7 @@ def test_rows_are_judged_in_order_of_time_and_given_in_the_files_order():
 
 
 def test_runs_of_one_day_keep_the_files_order():
-    rows = judge_rows("name,time,step_time_s\na,1,1\na,2,1\na,2,1\nb,2,1\nb,1,1", "f", Layout(), Gate())
+    rows = judge_rows("name,time,step_time_s\na,1,1\na,2,1\na,2,1\nb,2,1\nb,1,1", "f", Columns(), Gate())
     assert [row.finding.baseline_runs for row in rows] == [0, 1, 2, 1, 0]
 
 
@@ -100,7 +100,7 @@ def test_runs_with_the_same_date_and_value_are_still_different_runs(seed):
 )
 def test_times_are_put_in_order(times, layout):
     text = "\n".join(["name,time,step_time_s", *(f'a,"{times[place]}",1' for place in (2, 0, 1))])
-    assert [row.finding.baseline_runs for row in judge_rows(text, "f", Layout(**layout), Gate())] == [2, 0, 1]
+    assert [row.finding.baseline_runs for row in judge_rows(text, "f", Columns(**layout), Gate())] == [2, 0, 1]
 
 
 def test_a_row_is_judged_from_earlier_rows_of_its_own_name_alone():
@@ -115,7 +115,7 @@ def test_a_row_is_judged_from_earlier_rows_of_its_own_name_alone():
 
 def test_time_zones_decide_the_order():
     rows = ["a,2026-01-02T01:00:00+09:00,1", "a,1 Jan 2026 19:00 GMT+2,1", "a,1 Jan 2026 10:00 PST,1"]
-    found = judge_rows("\n".join(["name,time,step_time_s", *rows[::-1]]), "f", Layout(), Gate())
+    found = judge_rows("\n".join(["name,time,step_time_s", *rows[::-1]]), "f", Columns(), Gate())
     assert [row.finding.baseline_runs for row in found] == [2, 1, 0]
 
 
@@ -179,10 +179,10 @@ def test_a_semicolon_does_not_settle_what_a_comma_marks():
 
 def test_windows_1252_is_read_with_a_warning_unless_it_is_mixed_with_utf_8():
     warnings = []
-    assert judged(decode_text(sheet().encode("cp1252"), "runs.csv", warnings.append)) == EXPECTED
+    assert judged(decode_sheet(sheet().encode("cp1252"), "runs.csv", warnings.append)) == EXPECTED
     assert ["read as Windows-1252" in each for each in warnings] == [True]
-    with pytest.raises(BadInputError, match="line 15: this is not UTF-8"):
-        decode_text(sheet().encode() + sheet().encode("cp1252"), "runs.csv", warnings.append)
+    with pytest.raises(BadInputError, match="is not UTF-8"):
+        decode_sheet(sheet().encode() + sheet().encode("cp1252"), "runs.csv", warnings.append)
 
 
 def test_a_missing_or_doubled_column_is_named():
@@ -202,7 +202,7 @@ def test_a_header_that_ends_in_a_comma_does_not_swallow_the_decimals():
 
 @pytest.mark.parametrize(("value", "words"), [("0.452", "MFU is 45.2%"), ("45.2", "MFU (%) is 45.2,")])
 def test_a_share_may_be_a_fraction_or_a_percentage(value, words):
-    (row,) = judge_rows(f"name,time,MFU (%)\na,1,{value}", "runs.csv", Layout(metric="mfu"), Gate())
+    (row,) = judge_rows(f"name,time,MFU (%)\na,1,{value}", "runs.csv", Columns(metric="mfu"), Gate())
     assert row.reason.startswith(words)
 
 

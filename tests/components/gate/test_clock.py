@@ -8,7 +8,7 @@ from itertools import accumulate
 import pytest
 
 from components.core.errors import BadInputError
-from components.gate.analyze import Layout, judge_rows
+from components.gate.analyze import Columns, judge_rows
 from components.gate.changes import changes_between
 from components.measure.measure import measure
 from components.reports.dashboard import render_dashboard
@@ -113,7 +113,9 @@ def test_a_replayed_export_agrees_with_the_gate(bench):
     results, file = [*judged(bench, [1] * 10, 6), *judged(bench, [1] * 10, 2, untimed=0.5)], io.StringIO()
     write_csv((export_row(each, ()) for each in results), file)
 
-    assert [row.regressed for row in judge_rows(file.getvalue(), "a.csv", Layout(), Gate())] == [False] * 6 + [True] * 2
+    assert [row.regressed for row in judge_rows(file.getvalue(), "a.csv", Columns(), Gate())] == [False] * 6 + [
+        True
+    ] * 2
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,7 @@
 import numpy as np
 import pytest
 
-from components.gate.statistics import (
-    autocorrelation,
-    binomial_tail,
-    outliers,
-    t_beyond,
-    two_modes,
-    variance_of_mean,
-)
+from components.gate.statistics import autocorrelation, binomial_tail, outliers, t_beyond, two_modes, variance_of_mean
 from tests.components.gate.runs import noisy, wandering
 
 

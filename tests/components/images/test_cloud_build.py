@@ -16,7 +16,7 @@ from components.store.run import Run
 from tests.cli import MESHMARK, meshmark_json
 from tests.components.images.sources import wait_until
 from tests.standins.cloud_build import substituted
-from tests.standins.discovery import ApiError
+from tests.standins.discovery import ServiceError
 
 FOR_EVER = [{"status": "WORKING"}]
 
@@ -170,12 +170,15 @@ def test_a_create_whose_answer_was_lost_is_not_repeated(cloud):
 @pytest.mark.parametrize(
     ("error", "fix"),
     [
-        (ApiError(403, reason="SERVICE_DISABLED"), "`gcloud services enable cloudbuild.googleapis.com --project p`"),
-        (ApiError(403, "The caller does not have permission"), "--role roles/cloudbuild.builds.editor"),
-        (ApiError(403, "The caller may not act as service account b"), "--role roles/iam.serviceAccountUser"),
-        (ApiError(403, "Billing is not enabled"), "gcloud billing projects link p"),
-        (ApiError(401, "The token has expired"), "gcloud auth application-default login"),
-        (ApiError(400, "Due to quota restrictions, it cannot run in this region"), "out of quota"),
+        (
+            ServiceError(403, reason="SERVICE_DISABLED"),
+            "`gcloud services enable cloudbuild.googleapis.com --project p`",
+        ),
+        (ServiceError(403, "The caller does not have permission"), "--role roles/cloudbuild.builds.editor"),
+        (ServiceError(403, "The caller may not act as service account b"), "--role roles/iam.serviceAccountUser"),
+        (ServiceError(403, "Billing is not enabled"), "gcloud billing projects link p"),
+        (ServiceError(401, "The token has expired"), "gcloud auth application-default login"),
+        (ServiceError(400, "Due to quota restrictions, it cannot run in this region"), "out of quota"),
     ],
 )
 def test_a_refusal_names_its_fix_and_is_not_retried(cloud, error, fix):
@@ -212,7 +215,7 @@ def test_clean_up_cancels_a_build_whose_step_was_lost(cloud):
 
 def test_clean_up_goes_on_when_the_service_refuses_everything(cloud, capsys):
     run = cloud.run()
-    cloud.builds.fail("list", *[ApiError(403, reason="SERVICE_DISABLED")] * 10)
+    cloud.builds.fail("list", *[ServiceError(403, reason="SERVICE_DISABLED")] * 10)
     with pytest.raises(UnavailableError):
         obtain_image(run)
 

@@ -1,5 +1,6 @@
 """The `image` section, and what the pipeline is told without any network."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -15,7 +16,7 @@ from components.measure.measure import unmeasured
 from components.run.readiness import check_readiness, obstacles
 from components.spec.image_reference import Reference
 from components.spec.load import load_spec
-from components.steps.build_image import build_image
+from components.steps.launch import build_image
 from tests.components.images.sources import commit, job_spec, write
 from tests.stored_runs import open_run
 
@@ -168,7 +169,7 @@ def test_a_run_with_no_registry_is_unavailable_and_a_build_with_none_is_bad_inpu
 def test_readiness_warns_of_what_a_build_would_miss(overrides, fixes):
     findings = check_readiness(job_spec(*overrides), SimpleNamespace(check=lambda gang: []), None)
 
-    assert [" ".join(each.fix.split()[:2]).partition("=")[0] for each in findings if each.subject == "image"] == fixes
+    assert [re.search(r"Set [\w.]*\w", each.fix)[0] for each in findings if each.subject == "image"] == fixes
     assert obstacles(findings) == []
 
 

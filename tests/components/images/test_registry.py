@@ -7,12 +7,12 @@ import pytest
 
 from components.core.errors import MeshmarkError, UnavailableError
 from components.images import logins
-from components.images.artifact_registry import require_repository
 from components.images.host_image import obtain_image
+from components.images.obtain import require_repository
 from components.images.registry import Registries
 from components.spec.image_reference import Reference
 from tests.components.images.sources import job_spec, write
-from tests.standins.discovery import ApiError, GoogleStandIn
+from tests.standins.discovery import GoogleStandIn, ServiceError
 
 DIGEST = f"sha256:{'a' * 64}"
 
@@ -134,7 +134,7 @@ class ArtifactRegistry(GoogleStandIn):
 
     def projects_locations_repositories_get(self, call):
         if call.parameters["name"] != "projects/p/locations/us-east5/repositories/images":
-            raise ApiError(404)
+            raise ServiceError(404)
         return {"name": call.parameters["name"], "format": "DOCKER"}
 
 

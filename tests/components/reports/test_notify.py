@@ -8,8 +8,7 @@ from components.core.errors import BadInputError
 from components.gate.verdict import judge
 from components.reports.alerts import notify
 from components.spec.load import load_spec
-from components.steps.clean_up import clean_up
-from components.steps.plan import plan
+from components.steps.entry import run_step
 from tests.components.gate.runs import AWKWARD, SPEC, Bench
 from tests.standins.slack import SECRET
 
@@ -28,10 +27,9 @@ def test_a_scheduled_run_whose_steps_image_is_of_another_version_is_announced(we
     monkeypatch.setenv("MESHMARK_PIPELINE_VERSION", "99.0")
 
     for night in ("engine-1", "engine-2"):
-        parameters = ("hello", "alerts.webhook=env:HOOK", "", "", night)
-        with pytest.raises(SystemExit, match="2"):
-            plan(*parameters)
-        clean_up(*parameters, "report.html")
+        for step in ("check-ready", "clean-up"):
+            with pytest.raises(SystemExit, match="2"):
+                run_step(step, spec="hello", overrides="alerts.webhook=env:HOOK", engine_run_id=night)
 
     (message,) = map(json.dumps, webhook.messages)
     assert "hello: unavailable" in message

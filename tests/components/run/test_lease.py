@@ -1,7 +1,7 @@
 from types import SimpleNamespace
 
 from components.core.errors import UnavailableError
-from components.run.lease import Lease
+from components.run.pace import Lease
 
 
 def renewals(answer, *, looks):

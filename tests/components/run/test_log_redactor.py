@@ -2,7 +2,7 @@ import pytest
 
 from components.core.logs import LogLine
 from components.core.redaction.redactor import Redactor
-from components.run.log_redactor import LogRedactor
+from components.run.log_follower import LogRedactor
 from components.spec.load import load_spec
 from trainer.records import Failed, Heartbeat, Step, Summary, encode
 

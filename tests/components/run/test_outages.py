@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
+from components.campaigns.closing import close, why_abandoned
 from components.core.errors import UnavailableError
 from components.core.outcome import Outcome
 from components.run.supervisor import Supervisor
-from components.run.teardown import close_run, why_abandoned
 from components.targets.local.target import LocalProcesses
 from tests.stored_runs import open_run
 
@@ -39,11 +39,11 @@ def test_a_long_outage_still_gives_a_result_and_the_run_stays_open_until_its_gan
             outage.setattr(LocalProcesses, method, unreachable)
         with pytest.raises(UnavailableError):
             Supervisor(run, [0]).follow()
-        result = close_run(run, Outcome.UNAVAILABLE, "No route.")
+        result = close(run, Outcome.UNAVAILABLE, "No route.")
 
     assert "may still be running" in result.notes[0]
     assert Path(result.report).is_file()
     assert not run.is_closed()
-    assert close_run(run, Outcome.CANCELLED, why_abandoned(run)) == result
+    assert close(run, Outcome.CANCELLED, why_abandoned(run)) == result
     assert run.is_closed()
     assert not Path("/proc", Path("pid-0").read_text().strip()).exists()

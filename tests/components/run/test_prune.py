@@ -11,8 +11,7 @@ from components.core.errors import BadInputError
 from components.run.finalize import finalize
 from components.run.prune import prune
 from components.run.sides import read_sides
-from pipelines.api.prune import prune_store
-from pipelines.api.runs import read_logs
+from pipelines.api.runs import prune_store, read_logs
 from tests.cli import meshmark, meshmark_json
 from tests.components.campaigns.suites.suites import open_suite
 from tests.standins.storage import cloud_storage

@@ -2,10 +2,10 @@ import time
 
 import pytest
 
+from components.campaigns.closing import close, why_abandoned
 from components.core.blobs.base import StoreError
 from components.core.outcome import Outcome
 from components.run import teardown
-from components.run.teardown import close_run, why_abandoned
 from components.store.attempts import Attempt, Start
 from components.targets.local.target import LocalProcesses
 from tests.stored_runs import open_run
@@ -15,7 +15,7 @@ def test_closing_a_run_cancels_its_build(monkeypatch):
     run, cancelled = open_run("hello"), []
     monkeypatch.setattr(teardown, "cancel_build", cancelled.append)
 
-    assert (close_run(run, Outcome.CANCELLED, "Stopped.").outcome, cancelled) == ("cancelled", [run])
+    assert (close(run, Outcome.CANCELLED, "Stopped.").outcome, cancelled) == ("cancelled", [run])
 
 
 def test_the_hosts_are_stopped_even_if_the_halt_cannot_be_stored(monkeypatch):
@@ -29,7 +29,7 @@ def test_the_hosts_are_stopped_even_if_the_halt_cannot_be_stored(monkeypatch):
     monkeypatch.setattr(LocalProcesses, "stop", lambda _, gang: stopped.append(gang.attempt))
 
     with pytest.raises(StoreError):
-        close_run(run, Outcome.CANCELLED, "Stopped.")
+        close(run, Outcome.CANCELLED, "Stopped.")
 
     assert stopped == [0]
 

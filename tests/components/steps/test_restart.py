@@ -8,14 +8,13 @@ import pytest
 
 from components.core.retry import RESTARTS
 from components.run.supervisor import Supervisor
-from components.steps.clean_up import clean_up
 from components.steps.launch import launch
 from components.steps.parameters import decode
 from components.steps.train_host import train_host
 from components.store.attempts import Attempt
 from components.store.logs import stored_lines
 from components.store.run import Run
-from tests.components.steps.prepared import prepared
+from tests.steps import clean_up, prepared
 
 PROGRAM = "for n in $(seq 30); do echo $n; sleep 0.05; done; until [ -e go ]; do sleep 0.05; done"
 PARAMETERS = ("hello", f"hardware.hosts=1 workload.kind=command 'workload.command={PROGRAM}'", "", "", "e-1")
@@ -52,7 +51,7 @@ def follow(monkeypatch):
                 code = train_host(item) or 0
             except SystemExit as ended:
                 code = ended.code
-        clean_up(*PARAMETERS, "report.html")
+        clean_up(*PARAMETERS)
         return code, Run.at(decode(parameter))
 
     return step

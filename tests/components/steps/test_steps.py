@@ -8,17 +8,15 @@ from hypothesis import strategies as st
 
 from components.core.errors import UnavailableError
 from components.core.outcome import Outcome
-from components.steps.build_image import build_image
-from components.steps.check_ready import check_ready
-from components.steps.clean_up import clean_up
-from components.steps.launch import launch, loop_items, parse_item
+from components.steps.entry import run_step
+from components.steps.launch import build_image, check_ready, launch, loop_items, parse_item
 from components.steps.parameters import decode, encode
-from components.steps.plan import plan
 from components.steps.step_context import step_of
 from components.steps.train_host import train_host
 from components.store.attempts import Attempt
 from components.store.run import Image, Run
-from tests.components.steps.prepared import prepared
+from tests.steps import clean_up, plan, prepared
+from trainer import __version__
 
 COUNTING = "workload.kind=command 'workload.command=echo $JAX_PROCESS_ID >> started; sleep 0.5'"
 
@@ -109,7 +107,7 @@ def test_a_second_pipeline_run_with_the_same_id_is_refused_and_its_clean_up_spar
 
     with pytest.raises(SystemExit, match="2"):
         plan("hello", "", "", "nightly", "engine-2")
-    clean_up("hello", "", "", "nightly", "engine-2", "report.html")
+    clean_up("hello", "", "", "nightly", "engine-2")
 
     assert "was used before" in capsys.readouterr().err
     assert (run.halted(), run.result()) == (None, None)
@@ -127,14 +125,14 @@ def test_another_version_is_named_as_the_cause_of_a_spec_that_this_one_cannot_re
     monkeypatch.setenv("MESHMARK_PIPELINE_VERSION", "99.0")
 
     with pytest.raises(SystemExit, match="2"):
-        plan("hello", "key_of_a_later_version=1", "", "", "engine-1")
+        run_step("a-later-step", spec="hello", overrides="key_of_a_later_version=1", a_later_input=1)
 
-    assert "compiled by meshmark 99.0" in capsys.readouterr().err
+    assert f"compiled by meshmark 99.0, but its steps image holds meshmark {__version__}" in capsys.readouterr().err
 
 
 def test_clean_up_stores_a_result_for_a_pipeline_whose_steps_never_ran():
-    clean_up("hello", COUNTING, "", "", "engine-1", "report.html")
-    clean_up("hello", "hardware.hots=2", "", "", "engine-2", "refused.html")
+    clean_up("hello", COUNTING, "", "", "engine-1")
+    clean_up("hello", "hardware.hots=2", "", "", "engine-2", report="refused.html")
 
     assert [path.parent.name for path in Path(".meshmark").glob("runs/*/*.html")] == ["engine-1"]
     assert Run.at(".meshmark/runs/engine-1").result().outcome is Outcome.UNAVAILABLE
@@ -144,7 +142,7 @@ def test_clean_up_stores_a_result_for_a_pipeline_whose_steps_never_ran():
 def test_clean_up_trusts_the_store_and_stops_a_late_launch():
     parameter = prepared("hello", COUNTING, "", "", "engine-1")
 
-    clean_up("hello", COUNTING, "", "", "engine-1", "report.html")
+    clean_up("hello", COUNTING, "", "", "engine-1")
     with pytest.raises(SystemExit):
         launch(parameter)
 
@@ -160,7 +158,7 @@ def test_a_refusal_that_quotes_a_credential_reaches_neither_the_log_nor_the_resu
 
     with pytest.raises(SystemExit), step_of(run, "launch"):
         raise UnavailableError("The webhook denied HF_TOKEN: hunter2hunter2.")
-    clean_up(*parameters, "report.html")
+    clean_up(*parameters)
 
     assert Run.at(decode(run)).result().reason == "The webhook denied HF_TOKEN: [secret]."
     assert "hunter2" not in str(capsys.readouterr()) + Path("report.html").read_text()

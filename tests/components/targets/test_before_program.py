@@ -17,7 +17,7 @@ from components.spec.load import load_spec
 from components.targets import before_program
 from components.targets.kubernetes.manifests import COORDINATOR_PORT, template_of
 from components.targets.registry import open_target
-from tests.standins.discovery import ApiError
+from tests.standins.discovery import ServiceError
 from tests.standins.server import Response, StandIn
 from tests.standins.storage import Storage
 
@@ -134,7 +134,7 @@ def google():
             raise storage.error
 
     with Storage("results", "data") as storage, Metadata() as storage.metadata:
-        storage.authorize, storage.refused, storage.error = authorize, [], ApiError(403, "Denied.")
+        storage.authorize, storage.refused, storage.error = authorize, [], ServiceError(403, "Denied.")
         storage.env = {"GCE_METADATA_HOST": storage.metadata.address, "MESHMARK_ENDPOINT_STORAGE": storage.url}
         yield storage
 
@@ -164,7 +164,7 @@ def test_a_program_is_not_refused_for_what_it_does_not_need_nor_for_an_outage(st
     google.refused = [("results", "objects.insert")]
     assert start({"kind": "command", "command": "true"}, *ON_GKE, **google.env)()[0] == 0
     assert start(WRITES, *ON_GKE, GOOGLE_APPLICATION_CREDENTIALS="/key.json", **google.env)()[0] == 0
-    google.error = ApiError(503)
+    google.error = ServiceError(503)
     assert start(WRITES, *ON_GKE, **google.env)()[0] == 0
 
 
@@ -193,6 +193,6 @@ def test_a_host_with_no_token_or_too_narrow_a_scope_is_told_so(start, google):
 
     google.refused, google.error = (
         [("results", "objects.insert")],
-        ApiError(403, "Provided scope(s) are not authorized"),
+        ServiceError(403, "Provided scope(s) are not authorized"),
     )
     assert "nodes with scope cloud-platform" in start(WRITES, *ON_GKE, **google.env)()[1]

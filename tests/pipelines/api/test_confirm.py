@@ -97,8 +97,8 @@ def test_a_last_good_run_that_cannot_be_repeated_leaves_the_verdict_unconfirmed(
     assert "had uncommitted changes" in result["notes"][0]
 
 
-@pytest.mark.parametrize("stop", ["cancel", "kill"])
-def test_a_confirmation_is_cancelled_with_its_run_and_resumed_after_a_kill(toy, stop):
+@pytest.mark.parametrize("stop", ["cancel", "interrupt", "kill"])
+def test_a_regression_stands_if_its_confirmation_is_stopped_and_that_resumes_after_a_kill(toy, stop):
     pausing = Path("train.sh").read_text() + '[ -e "$OUTSIDE/paused" ] || touch "$OUTSIDE/pause"\n'
     toy.commit("Slow it down", seconds=150, **{"train.sh": pausing})
     with subprocess.Popen([MESHMARK, *RUN, "--run-id=slow"], stdout=subprocess.DEVNULL) as process:
@@ -106,15 +106,17 @@ def test_a_confirmation_is_cancelled_with_its_run_and_resumed_after_a_kill(toy, 
         host = Path("/proc", eventually(lambda: mark.exists() and mark.read_text().strip(), timeout_s=200))
         if stop == "cancel":
             meshmark_json("cancel", "slow")
-            assert (process.wait(200), host.exists()) == (130, False)
+        elif stop == "interrupt":
+            process.terminate()
+        if stop != "kill":
+            assert (process.wait(200), host.exists()) == (3, False)
         process.kill()
     if stop == "kill":
         (toy.outside / "pause").unlink()
         meshmark_json("resume", "confirm-slow", exit_code=3)
 
     result = meshmark_json("show", "slow")
-    expected = ("cancelled", None) if stop == "cancel" else ("regressed", "change")
-    assert (result["outcome"], result["comparison"].get("cause")) == expected
+    assert (result["outcome"], result["comparison"].get("cause")) == ("regressed", "change" if stop == "kill" else None)
     assert meshmark_json("gc") == {"closed": [], "removed": [], "running": [], "errors": []}
 
 

@@ -3,17 +3,13 @@
 import os
 import subprocess
 from contextlib import redirect_stderr, redirect_stdout
-from pathlib import Path
 
 import pytest
 
 from components.core.outcome import Outcome
-from components.store.result import Result
 from pipelines.cli.main import main
 from tests.cli import MESHMARK
 from tests.stored_runs import open_run, store_attempt
-
-FIXTURE = Path(__file__).parents[2] / "fixtures/run-1"
 
 
 @pytest.fixture
@@ -32,13 +28,11 @@ def exit_code(stream, *words):
 
 @pytest.mark.parametrize("outcome", [Outcome.PASSED, Outcome.REGRESSED])
 @pytest.mark.parametrize("words", ["run hello", "run hello --json", "sweep hello hardware.hosts=1,2"])
-def test_a_run_keeps_its_outcome(unread, monkeypatch, outcome, words):
-    stored = Result.model_validate_json(next(FIXTURE.rglob("result.json")).read_bytes())
-    result = stored.model_copy(update={"outcome": outcome})
-    for caller in ("pipelines.api.sweep", "pipelines.cli.commands.run"):
-        monkeypatch.setattr(f"{caller}.run_benchmark", lambda *_, **__: result)
+def test_a_run_keeps_its_outcome(unread, outcome, words):
+    limit = "gate.max.wall_time_s=0.0001" if outcome is Outcome.REGRESSED else "record=false"
+    command = [MESHMARK, *words.split(), "workload.kind=command", "workload.command=true", limit]
 
-    assert exit_code(unread, *words.split()) == outcome.exit_code
+    assert subprocess.run(command, stdout=unread, stderr=unread, check=False).returncode == outcome.exit_code
 
 
 @pytest.mark.parametrize(

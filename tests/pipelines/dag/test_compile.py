@@ -8,9 +8,8 @@ import yaml
 
 from components.core.errors import BadInputError
 from components.spec.load import load_spec
-from components.steps.plan import spec_from_parameters
 from pipelines.dag.compiler import compile_pipeline
-from tests.compiled import step_parameters
+from tests.steps import compiled_request, spec_of
 
 
 def compiled(*words, seed="0"):
@@ -91,7 +90,7 @@ def test_a_spec_file_its_overrides_and_the_site_file_are_compiled_in():
 
     text = compiled("nightly.yaml", "env.A=b c", "secrets.B=env:MINE")
     Path("nightly.yaml").unlink()
-    spec = spec_from_parameters(*step_parameters(text, "hardware.hosts=3"))
+    spec = spec_of(*compiled_request(text, "hardware.hosts=3"))
 
     assert (spec.name, spec.results, spec.hardware.hosts) == ("nightly", "gs://bucket/results", 3)
     assert spec.env == {"RUN": "python3 {{$}}", "A": "b c"}
@@ -109,7 +108,7 @@ def test_the_files_that_a_spec_extends_are_compiled_in_without_their_credentials
     text = compiled("specs/top.yaml", "env.HF_TOKEN=null")
     shutil.rmtree("specs")
 
-    assert spec_from_parameters(*step_parameters(text)) == wanted
+    assert spec_of(*compiled_request(text)) == wanted
     assert "hunter2" not in text
 
 

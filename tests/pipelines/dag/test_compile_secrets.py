@@ -4,10 +4,9 @@ from urllib.parse import unquote
 
 import pytest
 
-from components.steps.plan import plan, spec_from_parameters
 from pipelines.cli.main import main
 from tests.cli import meshmark
-from tests.compiled import step_parameters
+from tests.steps import compiled_request, plan, spec_of
 
 SECRET = "hunter2-0123456789abcdef"
 COMMAND = "workload: {kind: command, command: %s}\n"
@@ -23,7 +22,7 @@ def compiled(capsys):
         if exit_code:
             return json.loads(capsys.readouterr().out)["error"]
         compile_it.text = Path("pipeline.yaml").read_text()
-        return step_parameters(compile_it.text)
+        return compiled_request(compile_it.text)
 
     return compile_it
 
@@ -62,14 +61,14 @@ def test_a_credential_in_a_comment_or_an_overridden_layer_is_dropped_without_har
     parameters = compiled(files, "env.HF_TOKEN=disabled")
 
     assert "hunter2" not in unquote(compiled.text)
-    assert spec_from_parameters(*parameters).env == {"HF_TOKEN": "disabled", "A": "1e3"}
-    assert plan(*parameters, "", "engine-1")
+    assert spec_of(*parameters).env == {"HF_TOKEN": "disabled", "A": "1e3"}
+    assert plan(*parameters)
 
 
 def test_a_value_that_is_declared_no_secret_is_compiled_in(compiled):
     parameters = compiled({}, "env.HUB_SECRET=registry-1", "not_secret=env.HUB_SECRET")
 
-    assert spec_from_parameters(*parameters).env["HUB_SECRET"] == "registry-1"
+    assert spec_of(*parameters).env["HUB_SECRET"] == "registry-1"
 
 
 def test_the_site_file_takes_no_credential_and_one_that_is_there_can_be_moved_as_advised():

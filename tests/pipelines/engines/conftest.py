@@ -16,9 +16,9 @@ _COMPILED = {}
 
 @pytest.fixture(autouse=True)
 def _compile_each_pipeline_once(monkeypatch):
-    def document(spec):
-        if (key := json.dumps(_fixed(spec))) not in _COMPILED:
-            _COMPILED[key] = pipeline_document(spec)
+    def document(spec, *write):
+        if (key := (json.dumps(_fixed(spec)), write)) not in _COMPILED:
+            _COMPILED[key] = pipeline_document(spec, *write)
         return copy.deepcopy(_COMPILED[key])
 
     for module in (submission, scheduling):

@@ -4,22 +4,29 @@ import signal
 import threading
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from components.campaigns.experiments.planning import Budget, plan_ab
+from components.core.blobs.store import open_blobs
+from components.spec.load import load_spec
 from components.steps import argo
-from components.steps.clean_up import clean_up
+from components.steps.entry import run_step
 from components.steps.launch import launch
 from components.steps.parameters import decode
 from components.steps.step_context import step_of
 from components.steps.train_host import train_host
 from components.store.attempts import Attempt
+from components.store.campaign import Experiment
 from components.store.logs import stored_lines
 from components.store.run import Run
 from components.targets.local.target import LocalProcesses
+from pipelines.engines.starting import parameters_of
 from tests.cluster.objects import eventually
-from tests.components.steps.prepared import prepared
+from tests.components.campaigns.suites.suites import open_suite
 from tests.standins.argo import Argo
+from tests.steps import clean_up, prepared
 
 PROGRAM = "echo up; echo $$ >> started; until [ -e go ]; do sleep 0.1; done"
 PARAMETERS = ("hello", f"hardware.hosts=1 workload.kind=command 'workload.command={PROGRAM}'", "", "", "e-1")
@@ -61,7 +68,7 @@ def send_a_step_sigterm(parameter):
 def test_the_exit_task_tells_a_terminated_run_from_a_killed_step(run, cluster, change, outcome):
     change(cluster)
 
-    clean_up(*PARAMETERS, "report.html")
+    clean_up(*PARAMETERS)
 
     assert run.result().outcome == outcome
 
@@ -102,7 +109,7 @@ def test_a_step_whose_pod_is_deleted_leaves_the_gang_to_another(parameter, run, 
     assert (send_a_step_sigterm(parameter), run.halted(), host_is_running()) == (4, None, True)
     Path("go").touch()
     train_host(item)
-    clean_up(*PARAMETERS, "report.html")
+    clean_up(*PARAMETERS)
 
     assert (run.result().outcome, len(Path("started").read_text().split())) == ("passed", 1)
 
@@ -112,7 +119,7 @@ def test_the_exit_task_takes_over_from_a_follower_that_kfp_does_not_retry(parame
     assert host_is_running()
     threading.Timer(1, Path("go").touch).start()
 
-    clean_up(*PARAMETERS, "report.html")
+    clean_up(*PARAMETERS)
 
     assert (run.result().outcome, len(Path("started").read_text().split())) == ("passed", 1)
     assert [line.text for line in stored_lines(Attempt(run, 0), 0)] == ["up"]
@@ -131,7 +138,7 @@ def test_the_exit_task_keeps_no_hosts_that_may_be_unwanted(parameter, run, clust
     assert host_is_running()
     change(cluster)
 
-    clean_up(*PARAMETERS, "report.html")
+    clean_up(*PARAMETERS)
 
     assert (run.result().outcome, host_is_running()) == (outcome, False)
 
@@ -139,10 +146,10 @@ def test_the_exit_task_keeps_no_hosts_that_may_be_unwanted(parameter, run, clust
 def test_the_exit_task_stops_the_hosts_if_its_taking_over_breaks(parameter, run, cluster, monkeypatch):
     launch(parameter)
     assert host_is_running()
-    monkeypatch.setattr("components.steps.take_over.follow_hosts", lambda *_: 1 / 0)
+    monkeypatch.setattr("components.steps.clean_up.follow_hosts", lambda *_: 1 / 0)
 
     with pytest.raises(ZeroDivisionError):
-        clean_up(*PARAMETERS, "report.html")
+        clean_up(*PARAMETERS)
 
     assert (host_is_running(), run.result().outcome) == (False, "failed")
 
@@ -153,7 +160,7 @@ def test_the_exit_task_stops_the_hosts_if_it_cannot_read_whether_they_are_wanted
     Path(run.uri("halt.json")).write_text("{")
 
     with pytest.raises(SystemExit):
-        clean_up(*PARAMETERS, "report.html")
+        clean_up(*PARAMETERS)
 
     assert not host_is_running()
 
@@ -191,3 +198,18 @@ def test_a_step_that_has_ended_watches_no_more(parameter, run, cluster):
 
     assert eventually(lambda: set(threading.enumerate()) <= before, timeout_s=20)
     assert run.halted() is None
+
+
+@pytest.mark.parametrize("kind", ["ab", "suite"])
+def test_the_exit_task_takes_over_any_campaign(cluster, kind):
+    spec = load_spec("hello", ["hardware.hosts=1", "workload.kind=command", "workload.command=true"])
+    if kind == "suite":
+        campaign = open_suite(f"benchmarks: [{{spec: '{spec.model_dump_json()}'}}]")
+    else:
+        campaign = Experiment(open_blobs(spec.results), "ab-1")
+        campaign.begin(plan_ab(spec, spec, Budget(max_trials=1))[1], spec)
+    artifact = SimpleNamespace(path="artifact")
+
+    run_step("end-campaign", summary=artifact, report=artifact, engine_run_id="e-2", **parameters_of(campaign))
+
+    assert (campaign.is_closed(), [each.result().outcome for each in campaign.trials()]) == (True, ["passed"])

@@ -9,13 +9,13 @@ import yaml
 from components.core.errors import UnavailableError
 from components.core.variables import OWNER_VARIABLE
 from components.spec.load import load_spec
+from components.steps.claims import Request
+from components.steps.environment import load_variables, step_environment
 from components.steps.parameters import decode
-from components.steps.plan import plan, planned_runs, spec_from_parameters
+from components.steps.plan import planned_runs
 from components.steps.remote_checks import local_dependencies
-from components.steps.step_env import load_variables
 from components.store.run import Run
-from pipelines.dag.step_env import step_environment
-from tests.compiled import step_parameters
+from tests.steps import compiled_request, plan, spec_of
 
 LLM = "target.kind=job workload.kind=llm"
 
@@ -28,7 +28,7 @@ def containers():
 
 
 def compiled_spec():
-    return spec_from_parameters(*step_parameters(Path("pipeline.yaml").read_bytes()))
+    return spec_of(*compiled_request(Path("pipeline.yaml").read_bytes()))
 
 
 def test_without_a_site_the_yaml_is_written_and_what_is_missing_is_said(command):
@@ -100,7 +100,7 @@ def test_run_refuses_before_it_calls_anything(kfp, command):
     assert all(key in error for key in ("steps_image", "results=gs://", "cloud.project", "target.cluster", "gsm:"))
     assert "engine.steps_image" in command("run", "gke-cpu-hello", "--engine=kfp", exit_code=2)["error"]
     assert "Did you mean vertex?" in command("run", "hello", "--engine=vertx", exit_code=2)["error"]
-    assert "need --engine" in command("run", "hello", "--detach", exit_code=2)["error"]
+    assert "needs --engine" in command("run", "hello", "--detach", exit_code=2)["error"]
     assert (kfp.requests, Path(".meshmark").exists()) == ([], False)
 
 
@@ -138,7 +138,7 @@ def test_the_exit_task_finds_a_run_whose_spec_has_gone_or_says_that_it_cannot(tm
     plan(str(file), "", "", "", "engine-2")
     file.unlink()
 
-    assert [each.uri() for each in planned_runs(*in_the_sites_store)] == [run.uri()]
+    assert [each.uri() for each in planned_runs(Request(*in_the_sites_store))] == [run.uri()]
     with pytest.raises(UnavailableError, match="meshmark cancel engine-2"):
-        planned_runs(str(file), "", "", "", "engine-2")
-    assert planned_runs("no-such-preset", "", "", "", "engine-3") == []
+        planned_runs(Request(str(file), "", "", "", "engine-2"))
+    assert planned_runs(Request("no-such-preset", "", "", "", "engine-3")) == []

@@ -5,9 +5,11 @@ import time
 import pytest
 
 from components.core.blobs.store import open_blobs
+from components.core.errors import UnavailableError
 from components.run.supervisor import Supervisor
-from components.store.experiment import Experiment
+from components.store.campaign import Experiment
 from pipelines.engines import stopping
+from pipelines.engines.kfp.engine import Kfp
 from tests.pipelines.engines.test_remote_runs import RESULTS, standing
 
 STEPS = """workload.command=for n in 1 2 3 4; do echo "{\\"step\\": $n, \\"step_time_s\\": $SECONDS_A_STEP}"; done"""
@@ -20,9 +22,9 @@ def test_an_ab_is_followed_to_its_verdict(vertex, site, command):
     assert (result["verdict"], result["change"], len(result["trials"])) == ("slower", pytest.approx(1), 6)
     assert vertex.last.wait() == "FAILED"
     assert [(name, code) for name, code, _ in vertex.last.steps] == [
-        ("run-trials", 0),
+        ("run-campaign", 0),
         ("gate", 1),
-        ("end-experiment", 0),
+        ("end-campaign", 0),
     ]
     assert (standing(site), command("history")) == ([], [])
 
@@ -42,7 +44,7 @@ def test_cancel_stops_the_trial_and_the_pipeline_and_resume_starts_another(kfp, 
 
     kfp.hold = True
     assert command("resume", started, "--detach")["interrupted"] is None
-    assert (kfp.last is not first, kfp.last.parameters) == (True, first.parameters)
+    assert (kfp.last is not first, kfp.last.parameters) == (True, first.parameters | {"resumptions": "encoded:1"})
 
 
 def test_the_exit_task_stops_the_trial_of_a_driver_that_was_killed(kfp, site, command):
@@ -61,10 +63,24 @@ def test_cancel_does_not_wait_for_the_steps_of_a_pipeline_that_has_ended(kfp, si
     kfp.hold, site.on_create = True, lambda name: None
     started = command("ab", "nightly.yaml", "--engine=kfp", "--detach")["experiment_id"]
     experiment = Experiment(open_blobs(RESULTS), started)
-    trial = experiment.add_trial(1, "a")
+    trial = experiment.add_trial("a")
     trial.open(experiment.spec)
     Supervisor(trial).launch()
     site.jobs.clear()
     kfp.last.state = "FAILED"
 
     assert (command("cancel", started)["interrupted"], trial.is_closed()) == ("cancelled", True)
+
+
+def test_it_is_resumed_on_its_engine_also_after_its_submission_failed(kfp, site, command, monkeypatch):
+    def away(*_):
+        raise UnavailableError("KFP is away.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Kfp, "submit", away)
+        command("ab", "nightly.yaml", "--engine=kfp", exit_code=4)
+    kfp.hold = True
+
+    resumed = command("resume", "latest", "--detach")
+
+    assert resumed["experiment_id"] in kfp.last.parameters["campaign"]

@@ -10,20 +10,21 @@ from types import SimpleNamespace
 
 import pytest
 
+from components.campaigns import closing
 from components.core.blobs.store import open_blobs
 from components.core.errors import NotFoundError, UnavailableError
-from components.run import teardown
 from components.run.supervisor import Supervisor
 from components.spec.load import load_spec
+from components.steps.claims import Claim
 from components.steps.parameters import decode
-from components.steps.plan import Claim, plan
 from components.store.progress import ProgressWriter, read_progress
 from components.store.run import Run
 from pipelines.engines import following, stopping
 from pipelines.engines.submission import submission_of
 from tests.cluster.objects import eventually
-from tests.standins.discovery import ApiError
+from tests.standins.discovery import ServiceError
 from tests.standins.pipeline import Processes, cold_process
+from tests.steps import plan
 
 RESULTS = "gs://results/team"
 KEY = "projects/demo/locations/us-central1/keyRings/ring/cryptoKeys/key"
@@ -139,7 +140,9 @@ def test_a_404_must_last_unbroken_while_the_run_shows_no_progress(sign_of_life, 
     monkeypatch.setattr(following, "time", clock)
     engine, submission = SimpleNamespace(state=state, title="KFP"), SimpleNamespace(id="1", link="")
 
-    assert following.Follower(run, engine, submission).follow(lambda _: None, lambda: not answers) is None
+    following.Follower(run, engine, submission).follow(lambda _: None, lambda: not answers)
+
+    assert answers == 0
 
 
 @pytest.mark.timeout(60)
@@ -153,7 +156,7 @@ def test_a_pipeline_that_stays_deleted_is_cancelled(kfp, site, command, monkeypa
 @pytest.mark.timeout(60)
 def test_following_ends_at_the_deadline_of_a_pipeline_whose_steps_are_stuck(kfp, site, command, monkeypatch):
     monkeypatch.setattr(following, "TIMEOUT_S", 0.3)
-    monkeypatch.setattr(teardown, "_BEFORE_LAUNCH_S", -1e6)
+    monkeypatch.setattr(closing, "_BEFORE_LAUNCH_S", -1e6)
     run = Run(open_blobs(RESULTS), "r1")
     once_submitted(kfp, lambda: run.create("claim.json", Claim(engine_run_id="1")))
 
@@ -196,7 +199,7 @@ def test_a_steps_image_of_another_version_is_refused_with_the_fix(kfp, site, com
 
 def test_following_ends_with_a_message_when_the_store_is_lost(kfp, site, storage, command, monkeypatch):
     monkeypatch.setattr(following, "TIMEOUT_S", 0.3)
-    once_submitted(kfp, lambda: storage.fail("get", *[ApiError(403, "No access.")] * 1000))
+    once_submitted(kfp, lambda: storage.fail("get", *[ServiceError(403, "No access.")] * 1000))
 
     error = command("run", "nightly.yaml", "--engine=kfp", "--run-id=r1", exit_code=4)["error"]
 
@@ -220,7 +223,7 @@ def test_a_gang_that_this_machine_cannot_see_is_left_to_the_steps(kfp, site, com
     kfp.hold, site.on_create = True, lambda name: None
     run = Run(open_blobs(RESULTS), command("run", "nightly.yaml", "--engine=kfp", "--detach")["run_id"])
     Supervisor(run).launch()
-    site.fail("get", ApiError(403, "Not yours."))
+    site.fail("get", ServiceError(403, "Not yours."))
 
     error = command("cancel", run.id, exit_code=4)["error"]
 
@@ -337,9 +340,15 @@ def test_a_dry_run_prints_the_request_that_is_then_sent(vertex, site, storage, c
 @pytest.mark.parametrize(
     ("refusal", "fix"),
     [
-        (ApiError(403, "It is off.", reason="SERVICE_DISABLED"), "gcloud services enable aiplatform.googleapis.com"),
-        (ApiError(403, "Permission 'aiplatform.pipelineJobs.create' denied."), "--role roles/aiplatform.user"),
-        (ApiError(400, "You do not have permission to act as service_account: a@b."), "roles/iam.serviceAccountUser"),
+        (
+            ServiceError(403, "It is off.", reason="SERVICE_DISABLED"),
+            "gcloud services enable aiplatform.googleapis.com",
+        ),
+        (ServiceError(403, "Permission 'aiplatform.pipelineJobs.create' denied."), "--role roles/aiplatform.user"),
+        (
+            ServiceError(400, "You do not have permission to act as service_account: a@b."),
+            "roles/iam.serviceAccountUser",
+        ),
     ],
 )
 def test_a_refusal_by_vertex_gives_its_fix_and_leaves_no_run(vertex, site, storage, command, refusal, fix):

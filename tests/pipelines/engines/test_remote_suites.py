@@ -23,7 +23,11 @@ def test_a_suite_is_one_pipeline_that_fails_if_a_benchmark_does(vertex, site, co
     night = command("suite", "run", "team.yaml", "--engine=vertex", exit_code=1)
 
     assert ([run["outcome"] for run in night["runs"]], vertex.last.wait()) == (["passed", "failed"], "FAILED")
-    assert [(name, code) for name, code, _ in vertex.last.steps] == [("run-suite", 0), ("gate", 1), ("end-suite", 0)]
+    assert [(name, code) for name, code, _ in vertex.last.steps] == [
+        ("run-campaign", 0),
+        ("gate", 1),
+        ("end-campaign", 0),
+    ]
     assert (len(vertex.executions), standing(site)) == (1, [])
 
 

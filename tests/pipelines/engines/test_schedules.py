@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from components.spec.load import load_spec
-from components.steps.plan import plan, spec_from_parameters
 from pipelines.engines import scheduling
+from tests.steps import plan, spec_of
 
 NIGHTLY = ("schedule", "create", "nightly.yaml", "--cron", "0 2 * * *")
 
@@ -142,9 +142,7 @@ def test_each_firing_is_a_run_of_its_own_with_the_same_spec(vertex, site, comman
 
     assert len(folders) == 2
     assert len(vertex.last.parameters["spec"]) <= 10_000
-    assert spec_from_parameters(vertex.last.parameters["spec"], "", "") == load_spec(
-        "nightly.yaml", [f"env.TEXT={text}"]
-    )
+    assert spec_of(vertex.last.parameters["spec"]) == load_spec("nightly.yaml", [f"env.TEXT={text}"])
 
 
 def test_a_sweep_is_one_schedule_for_each_point_and_is_handled_as_a_whole(engine, site, command):
@@ -159,7 +157,7 @@ def test_a_sweep_is_one_schedule_for_each_point_and_is_handled_as_a_whole(engine
     assert names() == ["nightly-other", "nightly@hardware.hosts=2", "nightly@hardware.hosts=8"]
     engine.hold = True
     engine.fire(list(held(engine))[-1])
-    assert spec_from_parameters(engine.last.parameters["spec"], "", "").machines.hosts == 8
+    assert spec_of(engine.last.parameters["spec"]).machines.hosts == 8
 
     command("schedule", "delete", "nightly", engine.flag)
     assert names() == ["nightly-other"]
@@ -226,7 +224,7 @@ def test_a_schedule_reads_a_spec_with_a_private_value_from_the_store(kfp, site, 
 
     (schedule,) = kfp.recurring.values()
     assert "hunter2" not in str(schedule)
-    spec = spec_from_parameters(schedule["runtime_config"]["parameters"]["spec"], "", "")
+    spec = spec_of(schedule["runtime_config"]["parameters"]["spec"])
     assert spec.env == {"UPSTREAM": "hunter2hunter2"}
 
 
@@ -256,5 +254,5 @@ def test_local_source_is_scheduled_only_if_it_is_meant_to_be_frozen(kfp, site, s
     created = command(*NIGHTLY, *words, "--frozen")
 
     kfp.fire(created["schedules"][0]["id"])
-    source = spec_from_parameters(kfp.last.parameters["spec"], "", "").image.source
+    source = spec_of(kfp.last.parameters["spec"]).image.source
     assert source.removeprefix("gs://results/") in storage.buckets["results"]

@@ -11,8 +11,9 @@ from components.core.blobs.store import open_blobs
 from components.steps import plan
 from components.store.run import Run
 from pipelines.engines import submission
+from tests import steps
 from tests.cli import MESHMARK
-from tests.standins.discovery import ApiError
+from tests.standins.discovery import ServiceError
 
 RESULTS = "gs://results/team"
 
@@ -69,7 +70,7 @@ def test_a_signal_during_a_write_leaves_nothing(engine, site, storage, command, 
 
 def test_with_the_store_away_the_pipeline_is_cancelled_and_the_run_is_named(kfp, site, storage, command, monkeypatch):
     def lose_the_store_and_terminate():
-        storage.fail("insert", *[ApiError(403, "No access.")] * 100)
+        storage.fail("insert", *[ServiceError(403, "No access.")] * 100)
         terminate()
 
     kfp.hold = True
@@ -99,10 +100,10 @@ def test_a_signal_whose_exception_is_swallowed_still_stops_the_run(kfp, site, co
 def test_a_plan_step_does_not_bring_back_a_run_that_is_withdrawn(kfp, site, storage, command, monkeypatch, moment):
     kfp.hold = True
     run = Run(open_blobs(RESULTS), command("run", "nightly.yaml", "--engine=kfp", "--detach")["run_id"])
-    after(monkeypatch, *moment, lambda: submission._withdraw(run, None, None))
+    after(monkeypatch, *moment, lambda: submission.withdraw(run, None, None))
 
     with pytest.raises(SystemExit):
-        plan.plan(run.uri("spec.json"), "", "", run.id, "engine-1")
+        steps.plan(run.uri("spec.json"), "", "", run.id, "engine-1")
 
     assert storage.buckets["results"] == {}
 
@@ -111,6 +112,6 @@ def test_a_spec_that_a_user_put_in_the_runs_folder_is_not_taken_for_a_withdrawn_
     run = Run(open_blobs("results"), "r1")
     run.blobs.write(run.name("spec.json"), json.dumps({"name": "mine", "results": run.blobs.uri()}).encode())
 
-    plan.plan(run.uri("spec.json"), "", "", run.id, "engine-1")
+    steps.plan(run.uri("spec.json"), "", "", run.id, "engine-1")
 
     assert (run.exists(), run.is_closed()) == (True, False)

@@ -14,9 +14,9 @@ _COMPILED = {}
 def project(tmp_path_factory, monkeypatch):
     """Empty."""
 
-    def compiled_once(spec):
-        if (key := json.dumps(_fixed(spec))) not in _COMPILED:
-            _COMPILED[key] = pipeline_document(spec)
+    def compiled_once(spec, *write):
+        if (key := (json.dumps(_fixed(spec)), write)) not in _COMPILED:
+            _COMPILED[key] = pipeline_document(spec, *write)
         return copy.deepcopy(_COMPILED[key])
 
     for module in (submission, scheduling):

@@ -6,8 +6,15 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from components.core.clients.google.auth import SCOPE_FIX, is_token_outage, refused_credentials
-from components.core.errors import ConflictError, DeniedError, MeshmarkError, NotFoundError, UnavailableError
-from components.core.retry import TRANSIENT_STATUSES, with_retries
+from components.core.errors import (
+    TRANSIENT_STATUSES,
+    ConflictError,
+    DeniedError,
+    MeshmarkError,
+    NotFoundError,
+    ServiceError,
+)
+from components.core.retry import Caller
 
 T = TypeVar("T")
 
@@ -24,22 +31,20 @@ class Service:
 
     def call(self, doing: str, request: Callable[[], T], *, timeout_s: float = 0) -> T:
         """`doing` completes "Cannot ...", as in "start the build"."""
+        return Caller(timeout_s).call(request, lambda error: self._explain(doing, error))
+
+    def _explain(self, doing: str, error: Exception) -> Exception:
         import requests
         from google.api_core.exceptions import GoogleAPICallError
         from google.auth.exceptions import GoogleAuthError
 
-        try:
-            return with_retries(request, transient=is_transient, timeout_s=timeout_s)
-        except GoogleAPICallError as error:
-            raise self._explain(doing, error) from None
-        except (GoogleAuthError, requests.RequestException) as error:
-            if isinstance(error, GoogleAuthError) and not is_transient(error):
-                raise refused_credentials(error) from None
-            raise UnavailableError(
-                f"Cannot {doing}: {self.title} cannot be reached ({type(error).__name__}). Check the network."
-            ) from None
-
-    def _explain(self, doing: str, error: Any) -> MeshmarkError:
+        if isinstance(error, GoogleAuthError) and not is_transient(error):
+            return refused_credentials(error)
+        if isinstance(error, GoogleAuthError | requests.RequestException):
+            problem = f"Cannot {doing}: {self.title} cannot be reached ({type(error).__name__}). Check the network."
+            return ServiceError(problem, transient=is_transient(error))
+        if not isinstance(error, GoogleAPICallError):
+            return error
         status, said = int(error.code or 0), _service_text(error)
         start = f"Cannot {doing}: {said}"
         if status == 403 and not is_transient(error):
@@ -51,7 +56,8 @@ class Service:
         if status == 409:
             return ConflictError(start)
         if is_transient(error) or "quota" in said.lower():
-            return UnavailableError(f"{start} {self.title} is busy or out of quota (HTTP {status}). Try again later.")
+            problem = f"{start} {self.title} is busy or out of quota (HTTP {status}). Try again later."
+            return ServiceError(problem, status, transient=is_transient(error))
         return MeshmarkError(f"{start} {self.title} refused the request (HTTP {status}).")
 
     def _why_denied(self, said: str, details: str) -> str:

@@ -1,36 +1,31 @@
 """Calls to a Kubernetes API server, with JSON as plain data.
 
-The official client is not used: it turns each reply into Python classes, which takes far longer than the call for a
-large cluster, and importing it would add half a second to every step. Even urllib3 and ssl load only with a call.
+The official client only reads kubeconfigs here. Importing it takes 0.44 s, more than a whole step, and a step in a pod
+or on GKE needs none. Even urllib3 and ssl load only with a call.
 """
 
 import hashlib
 import json
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode, urlsplit
 
 from components.core.clients.kubernetes.objects import Object
-from components.core.errors import UnavailableError
+from components.core.errors import TRANSIENT_STATUSES, ServiceError, UnavailableError
 from components.core.redaction.redactor import without_logins
-from components.core.retry import TRANSIENT_STATUSES, with_retries
+from components.core.retry import Caller
 
 if TYPE_CHECKING:
     import ssl
 
     import urllib3
 
-T = TypeVar("T")
-
 THREADS = 16
 _PAGE = 1000
-# Until the server has answered once, an error more likely means a wrong address than an outage.
 _FIRST_TIMEOUT_S = 5.0
-_LONGEST_PAUSE_S = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,14 +86,6 @@ def pool_for(url: str, proxy: str | None, **options: Any) -> "urllib3.PoolManage
         ) from None
 
 
-class ApiError(UnavailableError):
-    def __init__(self, message: str, status: int = 0, *, transient: bool = False, words: str = "") -> None:
-        super().__init__(message)
-        self.status = status  # 0 if there was no reply.
-        self.transient = transient
-        self.words = words  # The server's own.
-
-
 class Api:
     """Connects on first use. Threads may share it."""
 
@@ -106,7 +93,7 @@ class Api:
         self._find_endpoint = find_endpoint
         self._lock = threading.Lock()
         self._connection: tuple[Endpoint, urllib3.PoolManager] | None = None
-        self._answered = False
+        self.caller = Caller(first_timeout_s=_FIRST_TIMEOUT_S)
 
     def identity(self) -> tuple[str, str]:
         """An id, and a name for people. A cluster has one authority, whichever address it is reached by."""
@@ -129,7 +116,7 @@ class Api:
     def _next_page(self, path: str, token: str, query: dict[str, str]) -> Object:
         try:
             return self.call("GET", path, limit=str(_PAGE), **query, **{"continue": token})
-        except ApiError as error:
+        except ServiceError as error:
             error.transient |= error.status == 410  # The list has expired, and a new one will do.
             raise
 
@@ -137,7 +124,7 @@ class Api:
         """None if the name is taken."""
         try:
             return self.call("POST", path, body, fieldValidation="Strict")
-        except ApiError as error:
+        except ServiceError as error:
             if error.status == 409:
                 return None
             raise
@@ -156,16 +143,11 @@ class Api:
                 try:
                     return dict(json.loads(response.read()))
                 except (ValueError, TypeError):
-                    raise ApiError(f"The reply to {path} is not a Kubernetes object. Check the address.") from None
+                    raise ServiceError(
+                        f"The reply to {path} is not a Kubernetes object. Check the address.", 200
+                    ) from None
 
-        return self.retrying(once)
-
-    def retrying(self, call: Callable[[], T], timeout_s: float = 0) -> T:
-        return with_retries(
-            call,
-            transient=lambda error: isinstance(error, ApiError) and error.transient,
-            timeout_s=timeout_s or (0 if self._answered else _FIRST_TIMEOUT_S),
-        )
+        return self.caller.call(once)
 
     @contextmanager
     def open(
@@ -179,7 +161,7 @@ class Api:
     ) -> Iterator["urllib3.BaseHTTPResponse"]:
         """One try, with the reply still to be read. The time limits are to connect and to read.
 
-        Raises ApiError for anything but success.
+        Raises ServiceError for anything but success.
         """
         import ssl
 
@@ -205,10 +187,10 @@ class Api:
             )
             if response.status >= 300:
                 raise self._refusal(endpoint, response)
-            self._answered = True
+            self.caller.has_answered = True
             yield response
         except (urllib3.exceptions.HTTPError, ssl.SSLError) as error:
-            raise ApiError(
+            raise ServiceError(
                 f"Cannot reach Kubernetes at {endpoint.url} ({endpoint.origin}): {error}. "
                 "Check that the cluster is up, and that this machine may reach and trusts that address.",
                 transient="CERTIFICATE_VERIFY_FAILED" not in str(error),
@@ -218,7 +200,7 @@ class Api:
                 response.close()  # Once it is read to its end, its connection is back in the pool and stays open.
                 response.release_conn()
 
-    def _refusal(self, endpoint: Endpoint, response: "urllib3.BaseHTTPResponse") -> ApiError:
+    def _refusal(self, endpoint: Endpoint, response: "urllib3.BaseHTTPResponse") -> ServiceError:
         text = response.read().decode(errors="replace")
         try:
             words = str(json.loads(text)["message"]).rstrip(".")
@@ -226,23 +208,23 @@ class Api:
             words = text.strip()[:300]
         status, fix = response.status, ""
         transient = status in TRANSIENT_STATUSES or (status == 409 and "has been modified" in words)
-        if transient and (pause := response.headers.get("Retry-After", "")).isdecimal():
-            time.sleep(min(int(pause), _LONGEST_PAUSE_S))
         if status == 401:
             # Credentials that worked have lapsed: look them up afresh, once.
-            transient, self._answered, self._connection = self._answered, False, None
+            transient, self.caller.has_answered, self._connection = self.caller.has_answered, False, None
             fix = " Log in to the cluster again."
         else:
-            self._answered = True
+            self.caller.has_answered = True
         if status == 403:
             fix = " `meshmark check` lists the permissions that are missing."
         message = f"Kubernetes at {endpoint.url} ({endpoint.origin}) answered {status}: {words}.{fix}"
-        return ApiError(message, status, transient=transient, words=words)
+        return ServiceError(
+            message, status, words=words, transient=transient, retry_after=response.headers.get("Retry-After", "")
+        )
 
     def _unless_missing(self, method: str, path: str, body: Object | None = None, /, **query: str) -> Object | None:
         try:
             return self.call(method, path, body, **query)
-        except ApiError as error:
+        except ServiceError as error:
             if error.status == 404:
                 return None
             raise

@@ -6,14 +6,14 @@ from fractions import Fraction
 
 from components.connect.gke import cluster_id
 from components.core.clients.kubernetes import objects
-from components.core.clients.kubernetes.api import THREADS, ApiError
+from components.core.clients.kubernetes.api import THREADS
 from components.core.clients.kubernetes.objects import Object, amount, dig
-from components.core.errors import MeshmarkError
+from components.core.errors import MeshmarkError, ServiceError
 from components.core.readiness import Finding, Level
 from components.targets.kubernetes.lifecycle import secret_objects
 from components.targets.kubernetes.permissions import Rule, lease_rule, rules
 from components.targets.kubernetes.pod import FUSE_DRIVER
-from components.targets.kubernetes.readiness.request import Request, read_namespace
+from components.targets.kubernetes.readiness.request import GangRequest, read_namespace
 from components.targets.kubernetes.readiness.scheduling import amounts
 
 _ACCESS_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
@@ -29,7 +29,7 @@ _MUST_BE_SET = {
 _JOBSET_RELEASE = "https://github.com/kubernetes-sigs/jobset/releases/download/v0.12.0/manifests.yaml"
 
 
-def check_permissions(request: Request) -> list[Finding]:
+def check_permissions(request: GangRequest) -> list[Finding]:
     needed = [rule for rule in rules(request.spec, request.section) if rule.required]
     lease = lease_rule(request.resource)
     asked = [(rule, verb) for rule in (*needed, lease) for verb in rule.verbs]
@@ -40,7 +40,7 @@ def check_permissions(request: Request) -> list[Finding]:
     try:
         review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
         user = dig(request.api.call("POST", _SELF_REVIEWS, review), "status", "userInfo", "username")
-    except ApiError:
+    except ServiceError:
         user = "USER"
     lacking = dict.fromkeys(rule for rule, _ in denied)
     what = ", ".join(f"{verb} {rule.resource}" for rule, verb in denied)
@@ -52,7 +52,7 @@ def check_permissions(request: Request) -> list[Finding]:
     return [Finding(Level.NEVER, "permissions", f"{message}.", fix)]
 
 
-def _is_allowed(request: Request, rule: Rule, verb: str) -> bool:
+def _is_allowed(request: GangRequest, rule: Rule, verb: str) -> bool:
     resource, _, subresource = rule.resource.partition("/")
     attributes = {"namespace": request.namespace, "group": rule.group, "resource": resource, "subresource": subresource}
     review = request.api.call("POST", _ACCESS_REVIEWS, {"spec": {"resourceAttributes": {**attributes, "verb": verb}}})
@@ -68,7 +68,7 @@ def _grant(rule: Rule, namespace: str, user: str) -> str:
     )
 
 
-def check_namespace(request: Request) -> list[Finding]:
+def check_namespace(request: GangRequest) -> list[Finding]:
     name, namespace = request.namespace, read_namespace(request)
     if namespace is None or dig(namespace, "status", "phase") == "Terminating":
         state = "does not exist" if namespace is None else "is being deleted"
@@ -76,7 +76,7 @@ def check_namespace(request: Request) -> list[Finding]:
     return []
 
 
-def check_workload(request: Request) -> list[Finding]:
+def check_workload(request: GangRequest) -> list[Finding]:
     """Has the API server, with its webhooks, judge the real object without storing it."""
     kind, api_version = request.workload["kind"], request.resource.api_version
     if request.api.get(f"/apis/{api_version}") is None:
@@ -90,8 +90,8 @@ def check_workload(request: Request) -> list[Finding]:
             return response.headers.getlist("Warning")
 
     try:
-        said = request.api.retrying(warnings, _DRY_RUN_TIMEOUT_S)
-    except ApiError as error:
+        said = request.api.caller.call(warnings, timeout_s=_DRY_RUN_TIMEOUT_S)
+    except ServiceError as error:
         told_elsewhere = "cannot create resource" in error.words or "exceeded quota" in error.words
         if error.status in (404, 409) or told_elsewhere:
             return []
@@ -103,7 +103,7 @@ def check_workload(request: Request) -> list[Finding]:
     return [Finding(Level.OK, kind, f"The API server accepts the {kind}."), *_pod_security(request, said)]
 
 
-def _pod_security(request: Request, warnings: list[str]) -> list[Finding]:
+def _pod_security(request: GangRequest, warnings: list[str]) -> list[Finding]:
     label = "pod-security.kubernetes.io/enforce"
     if not (violations := [each.partition('"')[2].replace("\\", "") for each in warnings if "PodSecurity" in each]):
         return []
@@ -116,7 +116,7 @@ def _pod_security(request: Request, warnings: list[str]) -> list[Finding]:
     return [Finding(Level.NEVER, "namespace", f"The pods {violations[0][:-1]}.", fix)]
 
 
-def check_service_account(request: Request) -> list[Finding]:
+def check_service_account(request: GangRequest) -> list[Finding]:
     name, namespace = request.pod.get("serviceAccountName"), request.namespace
     if not name or request.api.get(objects.SERVICE_ACCOUNTS.path(namespace, name)):
         return []
@@ -124,7 +124,7 @@ def check_service_account(request: Request) -> list[Finding]:
     return [Finding(Level.NEVER, "service account", message, f"kubectl create serviceaccount {name} -n {namespace}")]
 
 
-def check_priority_class(request: Request) -> list[Finding]:
+def check_priority_class(request: GangRequest) -> list[Finding]:
     name = request.section.priority_class
     if not name or request.api.get(objects.PRIORITY_CLASSES.path(name=name)):
         return []
@@ -132,7 +132,7 @@ def check_priority_class(request: Request) -> list[Finding]:
     return [Finding(Level.NEVER, "priority", f"There is no PriorityClass {name}.", fix)]
 
 
-def check_volumes(request: Request) -> list[Finding]:
+def check_volumes(request: GangRequest) -> list[Finding]:
     findings, namespace, volumes = [], request.namespace, request.section.volumes
     for name in filter(None, (volume.claim for volume in volumes)):
         if claim := request.api.get(objects.CLAIMS.path(namespace, name)):
@@ -148,7 +148,7 @@ def check_volumes(request: Request) -> list[Finding]:
     return findings
 
 
-def _unshared(request: Request, claim: Object) -> list[Finding]:
+def _unshared(request: GangRequest, claim: Object) -> list[Finding]:
     """Otherwise the first host gets the volume, and holds its accelerators while the others wait for it."""
     modes = dig(claim, "status", "accessModes") or claim["spec"]["accessModes"]
     if request.gang.hosts == 1 or any(mode.endswith("Many") for mode in modes):
@@ -163,7 +163,7 @@ def _unshared(request: Request, claim: Object) -> list[Finding]:
     ]
 
 
-def check_secrets(request: Request) -> list[Finding]:
+def check_secrets(request: GangRequest) -> list[Finding]:
     try:
         secret_objects(request.spec, request.section, request.gang)
     except MeshmarkError as error:
@@ -171,13 +171,13 @@ def check_secrets(request: Request) -> list[Finding]:
     return []
 
 
-def check_quotas(request: Request) -> list[Finding]:
+def check_quotas(request: GangRequest) -> list[Finding]:
     quotas = request.api.items(objects.QUOTAS.path(request.namespace))
     unscoped = [quota for quota in quotas if not quota["spec"].keys() & {"scopes", "scopeSelector"}]
     return [finding for quota in unscoped for finding in _quota_findings(request, quota)]
 
 
-def _quota_findings(request: Request, quota: Object) -> list[Finding]:
+def _quota_findings(request: GangRequest, quota: Object) -> list[Finding]:
     name, used = quota["metadata"]["name"], amounts(dig(quota, "status", "used"))
     # These are created at launch. Only pods can wait in Kueue for their share.
     at_launch = {f"{request.resource.plural}.{request.resource.group}": Fraction(1), "services": Fraction(1)}
@@ -201,7 +201,7 @@ def _quota_findings(request: Request, quota: Object) -> list[Finding]:
     return findings
 
 
-def _limits(request: Request) -> dict[str, Fraction]:
+def _limits(request: GangRequest) -> dict[str, Fraction]:
     """The whole gang's, under a quota's names."""
     limits = [amounts(dig(container, "resources", "limits")) for container in request.pod["containers"]]
     of_a_host = {name: sum(each.get(name, 0) for each in limits) for name in ("cpu", "memory")}

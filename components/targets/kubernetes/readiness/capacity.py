@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from components.core.clients.kubernetes.api import ApiError
 from components.core.clients.kubernetes.objects import CONFIG_MAPS, NODES, PODS, labels_of
+from components.core.errors import ServiceError
 from components.core.readiness import Finding, Level
 from components.targets.kubernetes.placement import (
     FLEX_START_LABEL,
@@ -15,7 +15,7 @@ from components.targets.kubernetes.placement import (
 from components.targets.kubernetes.readiness.inventory import Node, charge, read_node
 from components.targets.kubernetes.readiness.pools import Gke, Pool
 from components.targets.kubernetes.readiness.queue import admitted_pod
-from components.targets.kubernetes.readiness.request import Request, not_allowed
+from components.targets.kubernetes.readiness.request import GangRequest, not_allowed
 from components.targets.kubernetes.readiness.scheduling import Demand
 from components.targets.kubernetes.readiness.shortage import Shortage
 
@@ -24,7 +24,7 @@ _LIVE_PODS = "status.phase!=Succeeded,status.phase!=Failed,spec.nodeName!="
 Rooms = list[tuple[dict[str, str], int]]
 
 
-def check_capacity(request: Request, gke: Gke | None) -> list[Finding]:
+def check_capacity(request: GangRequest, gke: Gke | None) -> list[Finding]:
     machines = request.spec.machines
     demand = Demand(admitted_pod(request), machines.hosts, machines.slices, needs_own_pool(request.spec))
     pools = gke.pools(request, demand) if gke else []
@@ -37,12 +37,12 @@ def check_capacity(request: Request, gke: Gke | None) -> list[Finding]:
                 others.append((unmet, labels_of(item)))
             else:
                 nodes.append(read_node(item, request, demand))
-    except ApiError as error:
+    except ServiceError as error:
         return [*findings, not_allowed("nodes", error)]
     try:
         if nodes:
             charge(nodes, request.api.items(PODS.path(), fieldSelector=_LIVE_PODS), request, demand)
-    except ApiError as error:
+    except ServiceError as error:
         findings.append(not_allowed("what other pods hold", error))
     shortage = Shortage(request, demand, gke, nodes, others, pools)
     return [*findings, *_verdict(shortage), *_other_machines(request, nodes), *_other_capacity(shortage)]
@@ -95,17 +95,17 @@ def _growth(state: Shortage, pools: list[Pool], *, unfinished: bool = False) -> 
     return rooms
 
 
-def _may_autoscale(request: Request) -> bool:
+def _may_autoscale(request: GangRequest) -> bool:
     try:
         status = request.api.get(CONFIG_MAPS.path("kube-system", "cluster-autoscaler-status"))
         return bool(status or request.api.get("/apis/karpenter.sh"))
-    except ApiError as error:
+    except ServiceError as error:
         if error.status != 403:
             raise
         return True
 
 
-def _other_machines(request: Request, nodes: list[Node]) -> list[Finding]:
+def _other_machines(request: GangRequest, nodes: list[Node]) -> list[Finding]:
     """GPUs are selected by their own label, which several machine types share."""
     named = request.spec.machines.machine_type
     if not named or named not in request.spec.machines.name:

@@ -6,15 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from components.connect.gke import cluster_id, describe_cluster
-from components.core.clients.kubernetes.api import THREADS, ApiError
-from components.core.errors import MeshmarkError
+from components.core.clients.kubernetes.api import THREADS
+from components.core.errors import MeshmarkError, ServiceError
 from components.core.readiness import Finding, Level
 from components.targets.kubernetes.readiness import access, fabric, queue
 from components.targets.kubernetes.readiness.capacity import check_capacity
 from components.targets.kubernetes.readiness.pools import Gke
-from components.targets.kubernetes.readiness.request import Request, not_allowed
+from components.targets.kubernetes.readiness.request import GangRequest, not_allowed
 
-Check = Callable[[Request], list[Finding]]
+Check = Callable[[GangRequest], list[Finding]]
 
 # The first with native sidecars and podReplacementPolicy on by default.
 _OLDEST_MINOR = 29
@@ -36,7 +36,7 @@ _CHECKS: dict[str, Check] = {
 }
 
 
-def check_cluster(request: Request) -> list[Finding]:
+def check_cluster(request: GangRequest) -> list[Finding]:
     gke, findings = None, []
     try:
         if request.section.cluster:
@@ -56,10 +56,10 @@ def check_cluster(request: Request) -> list[Finding]:
         return findings + [finding for result in results for finding in result]
 
 
-def _run(request: Request, subject: str, check: Check) -> list[Finding]:
+def _run(request: GangRequest, subject: str, check: Check) -> list[Finding]:
     try:
         return check(request)
-    except ApiError as error:
+    except ServiceError as error:
         if error.status == 403:
             return [not_allowed(subject, error)]
         return [Finding(Level.NOT_YET if error.transient else Level.NEVER, subject, str(error))]
@@ -70,7 +70,7 @@ def _run(request: Request, subject: str, check: Check) -> list[Finding]:
         return [Finding(Level.WARNING, subject, "Not checked: the patched pod cannot be read.", "Check target.patch.")]
 
 
-def _version(request: Request) -> Finding:
+def _version(request: GangRequest) -> Finding:
     version = request.api.call("GET", "/version").get("gitVersion", "")
     minor = re.match(r"v1\.(\d+)", version)
     if minor and int(minor[1]) < _OLDEST_MINOR:

@@ -6,10 +6,10 @@ from components.core.clients.kubernetes.objects import DAEMON_SETS, NETWORKS, Ob
 from components.core.readiness import Finding, Level
 from components.spec.kubernetes import CONTAINER
 from components.targets.kubernetes.gpudirect import GpuFabric, fabric_in_use, networks
-from components.targets.kubernetes.readiness.request import Request
+from components.targets.kubernetes.readiness.request import GangRequest
 
 
-def check_transport(request: Request) -> list[Finding]:
+def check_transport(request: GangRequest) -> list[Finding]:
     """What the pod itself will ask of NCCL, after the spec's variables and its patch."""
     machines, fabric = request.spec.machines, fabric_in_use(request.spec, request.section)
     if fabric is None:
@@ -25,7 +25,7 @@ def check_transport(request: Request) -> list[Finding]:
     return [Finding(Level.OK, fabric.name, message, facts={"transport": machines.fabric})]
 
 
-def check_installers(request: Request) -> list[Finding]:
+def check_installers(request: GangRequest) -> list[Finding]:
     if not (fabric := fabric_in_use(request.spec, request.section)):
         return []
     present = request.by_name(DAEMON_SETS, "kube-system")
@@ -49,7 +49,7 @@ def check_installers(request: Request) -> list[Finding]:
     return findings
 
 
-def _versions(request: Request, fabric: GpuFabric, installer: Object) -> Finding:
+def _versions(request: GangRequest, fabric: GpuFabric, installer: Object) -> Finding:
     name, manifest = next(iter(fabric.installers.items()))
     plugin = _tag(_container(dig(installer, "spec", "template", "spec") or {}, name))
     facts, install = {"gpudirect_plugin": plugin or "unknown"}, f"kubectl apply -f {manifest}"
@@ -80,7 +80,7 @@ def _tag(container: Object) -> str | None:
     return found[1] if found else None
 
 
-def check_networks(request: Request) -> list[Finding]:
+def check_networks(request: GangRequest) -> list[Finding]:
     if not (fabric := fabric_in_use(request.spec, request.section)):
         return []
     present = request.by_name(NETWORKS)

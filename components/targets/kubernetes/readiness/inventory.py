@@ -8,7 +8,7 @@ from fractions import Fraction
 
 from components.core.clients.kubernetes.objects import Object, condition, dig, labels_of
 from components.targets.kubernetes.labels import RUN
-from components.targets.kubernetes.readiness.request import Request
+from components.targets.kubernetes.readiness.request import GangRequest
 from components.targets.kubernetes.readiness.scheduling import Demand, amounts, pod_requests
 
 # Kubernetes and its autoscalers set and remove these taints themselves.
@@ -43,7 +43,7 @@ class Node:
     holders: list[str] = field(default_factory=list)
 
 
-def read_node(item: Object, request: Request, demand: Demand) -> Node:
+def read_node(item: Object, request: GangRequest, demand: Demand) -> Node:
     allocatable = amounts(dig(item, "status", "allocatable"))
     potential = dict(allocatable)
     if device := request.accelerator:
@@ -67,7 +67,7 @@ def read_node(item: Object, request: Request, demand: Demand) -> Node:
     )
 
 
-def charge(nodes: Iterable[Node], pods: Iterable[Object], request: Request, demand: Demand) -> None:
+def charge(nodes: Iterable[Node], pods: Iterable[Object], request: GangRequest, demand: Demand) -> None:
     """Notes on each node what its pods hold of the resources that the gang wants."""
     by_name = {node.name: node for node in nodes}
     for pod in pods:

@@ -11,7 +11,7 @@ from components.core.readiness import Finding, Level
 from components.spec.hardware.slices import topologies_of
 from components.spec.hardware.table import TPU_FAMILIES
 from components.targets.kubernetes import placement
-from components.targets.kubernetes.readiness.request import Request
+from components.targets.kubernetes.readiness.request import GangRequest
 from components.targets.kubernetes.readiness.scheduling import Demand
 
 _CLUSTER_LEVELS = {
@@ -62,10 +62,10 @@ class Gke:
             level, "cluster", f"GKE cluster {self.id.name} is {self.status}{_conditions(self.described)}.", fix
         )
 
-    def pools(self, request: Request, demand: Demand) -> list[Pool]:
+    def pools(self, request: GangRequest, demand: Demand) -> list[Pool]:
         return [_pool(pool, request, demand) for pool in self.described.get("nodePools") or ()]
 
-    def provisions(self, request: Request) -> bool:
+    def provisions(self, request: GangRequest) -> bool:
         """Whether GKE would create a pool for this gang by itself."""
         if request.section.node_pool:
             return False
@@ -92,7 +92,7 @@ class Gke:
         ]
 
 
-def _pool(pool: Object, request: Request, demand: Demand) -> Pool:
+def _pool(pool: Object, request: GangRequest, demand: Demand) -> Pool:
     config, scaling = pool.get("config") or {}, pool.get("autoscaling") or {}
     known, resources = _new_node(pool, request)
     labels = {key: value for key, value in known.items() if value is not None}
@@ -124,7 +124,7 @@ def _pool(pool: Object, request: Request, demand: Demand) -> Pool:
     )
 
 
-def _new_node(pool: Object, request: Request) -> tuple[dict[str, str | None], dict[str, Fraction]]:
+def _new_node(pool: Object, request: GangRequest) -> tuple[dict[str, str | None], dict[str, Fraction]]:
     """The labels and resources of a node that this pool would add. None is a label that it is known to lack."""
     config = pool.get("config") or {}
     machine = config.get("machineType", "")

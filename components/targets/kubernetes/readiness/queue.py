@@ -2,17 +2,17 @@
 
 from fractions import Fraction
 
-from components.core.clients.kubernetes.api import ApiError
 from components.core.clients.kubernetes.objects import Object, amount, condition, dig, labels_of, quantity, selects
+from components.core.errors import ServiceError
 from components.core.readiness import Finding, Level
 from components.targets.kubernetes.kueue import Kueue, find_kueue
-from components.targets.kubernetes.readiness.request import Request, fetched_once, read_namespace
+from components.targets.kubernetes.readiness.request import GangRequest, fetched_once, read_namespace
 from components.targets.kubernetes.readiness.scheduling import node_terms, tolerating, untolerated
 
 _KUEUE_RELEASE = "https://github.com/kubernetes-sigs/kueue/releases/download/v0.19.2/manifests.yaml"
 
 
-def check_queue(request: Request) -> list[Finding]:
+def check_queue(request: GangRequest) -> list[Finding]:
     name, namespace = request.section.queue, request.namespace
     if not name:
         return []
@@ -36,20 +36,20 @@ def check_queue(request: Request) -> list[Finding]:
     return problems or [_queue(Level.OK, f"Queue {name} is active, and ClusterQueue {behind} has the quota free.")]
 
 
-def admitted_pod(request: Request) -> Object:
+def admitted_pod(request: GangRequest) -> Object:
     """The pod as the scheduler will see it, since Kueue adds the tolerations of the flavor that it assigns."""
     try:
         if (queue := _cluster_queue(request)) is None:
             return request.pod
         flavors = _flavors(request)
-    except ApiError:  # check_queue reports it.
+    except ServiceError:  # check_queue reports it.
         return request.pod
     offered = [each["name"] for group in dig(queue, "spec", "resourceGroups") or () for each in group["flavors"]]
     suitable = [flavors[name] for name in offered if name in flavors and _suits(flavors[name], request.pod)]
     return tolerating(request.pod, (each for flavor in suitable for each in _tolerations(flavor)))
 
 
-def check_priority(request: Request) -> list[Finding]:
+def check_priority(request: GangRequest) -> list[Finding]:
     name = request.section.priority
     kueue = _kueue(request) if name else None
     if not (name and kueue) or request.api.get(kueue.resource("workloadpriorityclasses").path(name=name)):
@@ -59,18 +59,18 @@ def check_priority(request: Request) -> list[Finding]:
 
 
 @fetched_once
-def _kueue(request: Request) -> Kueue | None:
+def _kueue(request: GangRequest) -> Kueue | None:
     return find_kueue(request.api)
 
 
 @fetched_once
-def _local_queues(request: Request) -> dict[str, Object]:
+def _local_queues(request: GangRequest) -> dict[str, Object]:
     kueue = _kueue(request)
     return request.by_name(kueue.resource("localqueues"), request.namespace) if kueue else {}
 
 
 @fetched_once
-def _cluster_queue(request: Request) -> Object | None:
+def _cluster_queue(request: GangRequest) -> Object | None:
     """The one behind target.queue."""
     if not (request.section.queue and (kueue := _kueue(request))):
         return None
@@ -79,7 +79,7 @@ def _cluster_queue(request: Request) -> Object | None:
 
 
 @fetched_once
-def _flavors(request: Request) -> dict[str, Object]:
+def _flavors(request: GangRequest) -> dict[str, Object]:
     kueue = _kueue(request)
     return request.by_name(kueue.resource("resourceflavors")) if kueue else {}
 
@@ -111,7 +111,7 @@ def _inactive(queue: Object, kind: str, scope: str) -> list[Finding]:
     return []
 
 
-def _closed_to_namespace(request: Request, queue: Object) -> list[Finding]:
+def _closed_to_namespace(request: GangRequest, queue: Object) -> list[Finding]:
     name, selector = queue["metadata"]["name"], queue["spec"].get("namespaceSelector")
     if selector == {}:
         return []
@@ -124,7 +124,7 @@ def _closed_to_namespace(request: Request, queue: Object) -> list[Finding]:
     return [_queue(Level.NEVER, message, f"kubectl edit clusterqueue {name}")]
 
 
-def _lacks_provisioning(request: Request, queue: Object) -> list[Finding]:
+def _lacks_provisioning(request: GangRequest, queue: Object) -> list[Finding]:
     name, body = queue["metadata"]["name"], queue["spec"]
     checks = body.get("admissionChecks") or dig(body, "admissionChecksStrategy", "admissionChecks")
     if checks or not request.section.queued_provisioning:
@@ -134,7 +134,7 @@ def _lacks_provisioning(request: Request, queue: Object) -> list[Finding]:
     return [_queue(Level.NEVER, message, fix)]
 
 
-def _quota(request: Request, queue: Object) -> list[Finding]:
+def _quota(request: GangRequest, queue: Object) -> list[Finding]:
     name, groups = queue["metadata"]["name"], queue["spec"].get("resourceGroups") or []
     edit = f"kubectl edit clusterqueue {name}"
     unfit = {key for key, each in _flavors(request).items() if not _suits(each, request.pod)}

@@ -7,8 +7,9 @@ from fractions import Fraction
 from functools import wraps
 from typing import Any, TypeVar
 
-from components.core.clients.kubernetes.api import Api, ApiError
+from components.core.clients.kubernetes.api import Api
 from components.core.clients.kubernetes.objects import NAMESPACES, Object, Resource
+from components.core.errors import ServiceError
 from components.core.readiness import Finding, Level
 from components.spec.kubernetes import KubernetesSection
 from components.spec.model import Spec
@@ -20,7 +21,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Request:
+class GangRequest:
     api: Api
     spec: Spec
     section: KubernetesSection
@@ -53,11 +54,11 @@ class Request:
         return {each["metadata"]["name"]: each for each in self.api.items(resource.path(namespace))}
 
 
-def fetched_once(fetch: Callable[[Request], T]) -> Callable[[Request], T]:
+def fetched_once(fetch: Callable[[GangRequest], T]) -> Callable[[GangRequest], T]:
     """For what several checks need. They run side by side: the first to ask fetches, and all get its reply or error."""
 
     @wraps(fetch)
-    def shared(request: Request) -> T:
+    def shared(request: GangRequest) -> T:
         mine: Future[T] = Future()
         reply: Future[T] = request.fetched.setdefault(fetch, mine)
         if reply is mine:
@@ -71,11 +72,11 @@ def fetched_once(fetch: Callable[[Request], T]) -> Callable[[Request], T]:
 
 
 @fetched_once
-def read_namespace(request: Request) -> Object | None:
+def read_namespace(request: GangRequest) -> Object | None:
     return request.api.get(NAMESPACES.path(name=request.namespace))
 
 
-def not_allowed(subject: str, error: ApiError) -> Finding:
+def not_allowed(subject: str, error: ServiceError) -> Finding:
     """The warning for a look that was forbidden. Any other error is raised again."""
     if error.status != 403:
         raise error

@@ -12,7 +12,7 @@ from components.targets.kubernetes import placement
 from components.targets.kubernetes.gpudirect import fabric_in_use
 from components.targets.kubernetes.readiness.inventory import Node, Obstacle
 from components.targets.kubernetes.readiness.pools import Gke, Pool
-from components.targets.kubernetes.readiness.request import Request
+from components.targets.kubernetes.readiness.request import GangRequest
 from components.targets.kubernetes.readiness.scheduling import EMPTY_TERM, NAME_FIELD, Demand
 
 _MOST_NAMES = 3
@@ -32,7 +32,7 @@ _KEYS = {
 
 @dataclass(frozen=True)
 class Shortage:
-    request: Request
+    request: GangRequest
     demand: Demand
     gke: Gke | None
     nodes: list[Node]  # Those that match the pod's selectors.

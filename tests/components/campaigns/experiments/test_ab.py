@@ -6,7 +6,7 @@ from benchmarks._trials import STEP_TIME, Machine, compare
 from components.campaigns.experiments.ab import AB
 from components.campaigns.experiments.measurements import DoesNotRunError, Measurement, MissingTrialError, replaying
 from components.campaigns.experiments.wording import describe_ab
-from components.store.experiment import Criterion
+from components.store.campaign import Criterion
 
 QUIET = {"noise": 0.001, "wander": 0, "spikes": 0}
 

@@ -6,12 +6,12 @@ import pytest
 
 from benchmarks._live import SMALL_LLM
 from components.campaigns.driver import drive
-from components.campaigns.experiments.compilation import shared_cache
 from components.campaigns.experiments.planning import Budget
+from components.campaigns.policy import policy_for
 from components.core.blobs.store import open_blobs
 from components.spec.load import load_spec
 from components.store.attempts import Attempt
-from components.store.experiment import Experiment
+from components.store.campaign import Experiment
 from components.store.logs import stored_lines
 from pipelines.api.experiments import SideWords, plan_ab
 
@@ -19,8 +19,7 @@ from pipelines.api.experiments import SideWords, plan_ab
 def opened(spec, *words, **budget):
     planned = plan_ab(spec, words, SideWords(), SideWords(), Budget(**budget))
     experiment = Experiment(open_blobs(planned.spec.results), "ab-1")
-    experiment.create("plan.json", planned.plan)
-    experiment.open(planned.spec)
+    experiment.begin(planned.plan, planned.spec)
     return experiment
 
 
@@ -42,7 +41,7 @@ def test_only_where_that_cannot_change_what_is_compared(gate, trial_spec, shares
     experiment, spec = opened("llm-tiny", *gate), load_spec(trial_spec[0], trial_spec[1:])
     old, new = experiment.plan.old, experiment.plan.new
 
-    caches = [shared_cache(experiment.add_trial(n, side), spec) for n, side in enumerate((old, new, new), 1)]
+    caches = [policy_for(experiment.plan).shared_cache(experiment.add_trial(side), spec) for side in (old, new, new)]
 
     assert (None not in caches, caches[0] != caches[1] == caches[2]) == (shares, shares)
 
@@ -51,7 +50,7 @@ def test_a_sides_second_trial_loads_its_step_and_the_cache_goes_with_the_experim
     verbose = ("env.JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0", "env.JAX_LOG_COMPILES=1")
     experiment = opened(*SMALL_LLM[:3], "hardware.hosts=1", "workload.steps=6", *verbose, max_trials=4)
 
-    drive(experiment, None)
+    drive(experiment)
 
     logs = [[line.text for line in stored_lines(Attempt(trial, 0), 0)] for trial in experiment.trials()]
     assert [any("cache hit for 'jit__step'" in line for line in log) for log in logs] == [False, False, True, True]

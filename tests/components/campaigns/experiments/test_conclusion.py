@@ -3,11 +3,11 @@
 import pytest
 
 from benchmarks._trials import STEP_TIME, in_a_line
-from components.campaigns.experiments.conclusion import Finished, conclude
 from components.campaigns.experiments.planning import Budget, plan_ab
+from components.campaigns.experiments.policy import Finished, conclude
 from components.spec.load import load_spec
 from components.spec.model import Spec
-from components.store.experiment import Criterion, Plan
+from components.store.campaign import Criterion, Plan
 from components.store.result import AttemptResult, HardwareResult, Result
 
 NOW = "2026-01-01T00:00:00Z"

@@ -7,7 +7,7 @@ from components.core.errors import BadInputError
 from components.core.outcome import Outcome
 from components.measure.measure import unmeasured
 from components.spec.load import load_spec
-from components.store.experiment import Experiment
+from components.store.campaign import Experiment
 from components.store.experiment_result import ExperimentResult, MetricChange, Spending
 from components.store.result import Comparison, Environment, MetricVerdict
 from pipelines.api.plan import plan_run
@@ -17,7 +17,7 @@ FAST_AGAIN = {"step_time_s": MetricChange(a=1, b=1.02, verdict="inconclusive", c
 LIMITED = ("hardware.hosts=2", "limits.total=1h", "hardware.price_per_host_hour=10", "gate.confirm=true")
 
 
-def confirmed(monkeypatch, *overrides, **found):
+def confirmed(*overrides, **found):
     """A regressed run and its result, where its A/B has found this."""
     good, slow = (open_run("hello", *LIMITED, *overrides, run_id=name) for name in ("good", "slow"))
     same = {"environment": Environment(image="example.com/a@sha256:1")}
@@ -29,20 +29,20 @@ def confirmed(monkeypatch, *overrides, **found):
     result = unmeasured(slow).model_copy(update={"outcome": Outcome.REGRESSED, "comparison": comparison, **same})
     fixed = {"experiment_id": "e", "kind": "ab", "name": "", "reason": "", "spent": Spending(trials=6, host_hours=1)}
     ended = ExperimentResult(metrics=FAST_AGAIN, **fixed | {"verdict": "inconclusive"} | found)
-    monkeypatch.setattr(confirm, "drive", lambda *_: ended)
-    return slow, confirm.confirm(slow, result, None)
+    confirm.opened(slow, result)
+    return slow, confirm.settled_by(ended, slow, result)
 
 
 @pytest.mark.parametrize(
     ("found", "outcome"),
     [({}, "passed"), ({"interrupted": "cancelled"}, "regressed"), ({"verdict": "failed"}, "regressed")],
 )
-def test_an_ab_that_was_cut_short_lets_no_run_pass(monkeypatch, found, outcome):
-    assert confirmed(monkeypatch, **found)[1].outcome == outcome
+def test_an_ab_that_was_cut_short_lets_no_run_pass(found, outcome):
+    assert confirmed(**found)[1].outcome == outcome
 
 
-def test_its_limits_reach_the_ab(monkeypatch):
-    run, _ = confirmed(monkeypatch, "gate.confirm_max_trials=8", "gate.confirm_max_cost=50")
+def test_its_limits_reach_the_ab():
+    run, _ = confirmed("gate.confirm_max_trials=8", "gate.confirm_max_cost=50")
 
     plan = Experiment.confirming(run).plan
     assert (plan.max_trials, plan.max_cost) == (8, 50)

@@ -2,17 +2,23 @@
 
 from pathlib import Path
 
+from components.campaigns.closing import publish
 from components.campaigns.suites.load import load_suite
-from components.campaigns.suites.publishing import publish
 from components.core.blobs.store import open_blobs
-from components.store.suite import Suite
+from components.store.campaign import Suite
 from tests.components.gate.runs import SPEC, Bench
 
 
 def open_suite(text, run_id="night", *overrides):
     Path("nightly.yaml").write_text(text)
     plan = load_suite("nightly.yaml", overrides).plan
-    return Suite.start(open_blobs(plan.spec.results), run_id, plan)
+    suite = Suite(open_blobs(plan.shared_spec.results), run_id)
+    suite.begin(plan, plan.shared_spec)
+    return suite
+
+
+def runs_of(suite):
+    return [suite.trial(each.number) for each in suite.plan.variants.values()]
 
 
 class Nights:
@@ -26,10 +32,10 @@ class Nights:
         self.count += 1
         items = "".join(f"\n  - {{spec: '{SPEC}', name: {name}, {more}}}" for name, more in self.entries.items())
         suite = open_suite(f"defaults: {{alerts.webhook: env:HOOK}}\nbenchmarks:{items}", f"night{self.count}")
-        for run in suite.runs:
-            if (how := changed.get(run.spec.name, 1.0)) is not None:
+        for run in runs_of(suite):
+            if (how := changed.get(run.variant, 1.0)) is not None:
                 fields = {"outcome": how, "reason": reason} if isinstance(how, str) else {}
-                words = (f"name={run.spec.name}", "gate.min_runs=3", "gate.strict=true")
+                words = (f"name={run.variant}", "gate.min_runs=3", "gate.strict=true")
                 self.bench.run(None if fields else how, *words, run_id=run.id, environment={"commit": commit}, **fields)
                 run.mark_closed()
         return publish(suite)

@@ -51,7 +51,7 @@ def plan_of(content, *overrides, name="nightly.yaml"):
 
 
 def names(plan):
-    return [each.spec.name for each in plan.benchmarks]
+    return [each.spec.name for each in plan.variants.values()]
 
 
 def grid(keys, values):
@@ -66,7 +66,7 @@ def problems(content, *overrides):
 
 def test_each_combination_is_a_benchmark_with_the_name_that_a_sweep_gives_it():
     plan = plan_of(SUITE, "env.TYPED=1")
-    *models, hello = plan.benchmarks
+    *models, hello = plan.variants.values()
 
     points = sweep_points("llm-tiny", ["hardware.hosts=1,2", "workload.steps=10,20"])
     assert names(plan) == [*(each.spec.name for each in points[:3]), "hello"]
@@ -124,7 +124,7 @@ def test_nested_keys_remove_a_variable_and_match_a_section_as_dotted_ones_do():
     matrix = "matrix: {hardware: [{hosts: 1}, {hosts: 3}]}, exclude: {hardware.hosts: 3}"
     entry = f"{{spec: hello, set: {{env: {{A: null}}}}, {matrix}}}"
 
-    (only,) = plan_of(f"{{defaults: {{env.A: 1}}, benchmarks: [{entry}]}}", name="nightly (1).yaml").benchmarks
+    (only,) = plan_of(f"{{defaults: {{env.A: 1}}, benchmarks: [{entry}]}}", name="nightly (1).yaml").variants.values()
 
     assert (only.spec.env, only.spec.hardware.hosts) == ({}, 1)
 
@@ -134,7 +134,7 @@ def test_a_name_shows_no_credential_and_a_mapping_can_vary():
 
     plan = plan_of(f"benchmarks: [{{spec: llm-tiny, matrix: {matrix}}}]")
 
-    assert [each.spec.workload.model.layers for each in plan.benchmarks] == [1, 2]
+    assert [each.spec.workload.model.layers for each in plan.variants.values()] == [1, 2]
     assert (len(set(names(plan))), "hunter2" in "".join(names(plan))) == (2, False)
 
 

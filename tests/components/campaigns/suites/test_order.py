@@ -2,8 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from components.campaigns.suites.cost import Most
-from components.campaigns.suites.order import Needs, longest_s, next_to_start
+from components.campaigns.suites.order import Most, Needs, longest_s, next_to_start
 from components.spec.load import load_spec
 
 JOB, BATCH = "target.kind=job", "target.kind=batch cloud.project=my-project"

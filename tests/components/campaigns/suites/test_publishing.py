@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from components.campaigns.suites.publishing import publish
-from components.store.suite import Suite
+from components.campaigns.closing import publish
+from components.store.campaign import Suite
 from tests.components.campaigns.suites.suites import Nights
 from tests.components.gate.runs import AWKWARD
 from tests.standins.slack import SECRET, sections_of

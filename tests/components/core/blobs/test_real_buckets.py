@@ -13,7 +13,7 @@ from components.core.blobs.store import open_blobs
 from components.core.clients.google.auth import default_credentials
 from tests.cli import meshmark, meshmark_json
 from tests.standins.buckets import S3_KEY, seaweedfs
-from tests.standins.discovery import ApiError
+from tests.standins.discovery import ServiceError
 from tests.standins.storage import cloud_storage
 from trainer.data.files import find_files
 
@@ -100,7 +100,7 @@ def test_a_missing_bucket_is_named_with_the_command_that_makes_it(storage):
 
 def test_a_missing_role_gives_the_command_that_grants_it(gs, storage):
     storage.fail(
-        "insert", ApiError(403, "me@example.com does not have storage.objects.create access. Permission denied.")
+        "insert", ServiceError(403, "me@example.com does not have storage.objects.create access. Permission denied.")
     )
 
     with pytest.raises(StoreError, match=r"storage.objects.create access. Run `gcloud .* gs://results .*objectUser`"):
@@ -109,7 +109,7 @@ def test_a_missing_role_gives_the_command_that_grants_it(gs, storage):
 
 
 def test_a_nodes_read_only_scope_is_not_taken_for_a_missing_role(gs, storage):
-    storage.fail("insert", ApiError(403, "Provided scope(s) are not authorized"))
+    storage.fail("insert", ServiceError(403, "Provided scope(s) are not authorized"))
 
     with pytest.raises(StoreError, match="Workload Identity"):
         open_blobs(gs).write("a", b"")

@@ -61,6 +61,7 @@ def test_a_credential_in_a_command_is_found(command, secret):
         "curl -O example.com/a && docker run -u trainer:trainer image; curl example.com | python -u pkg.module:main",
         "pip install git+https://example.com:8443/team/a@v1 git+ssh://git@example.com:team/a@v1 http://hub:$PORT/a@v1",
         "train --cpu-pin=0-15 --tokens_per_pass=4096k && echo 'PASS: all-steps'",
+        """x="" API_TOKEN='' train""",
         ["docker", "run", "-u", "trainer:trainer", "curl"],
         ["curl", "--user", "me", "-u", "$(LOGIN):$(PASSWORD)", "example.com"],
         ["train", "--eos-token", "end_of_sequence_token"],

@@ -203,7 +203,7 @@ def test_a_server_gets_the_pause_that_it_asks_for_and_an_expired_list_may_be_tri
     answers, pauses = [Response(429, headers={"Retry-After": "3"}), first, Response(410)], []
     monkeypatch.setattr(server, "answer", lambda _: answers.pop(0))
     monkeypatch.setattr("time.sleep", pauses.append)
-    with pytest.raises(api.ApiError) as raised:
+    with pytest.raises(api.ServiceError) as raised:
         list(open_api().items("/api/v1/nodes"))
     assert (raised.value.status, raised.value.transient, pauses[0]) == (410, True, 3)
 

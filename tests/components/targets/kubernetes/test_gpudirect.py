@@ -18,7 +18,7 @@ from components.targets.kubernetes.gpudirect import DRIVER_LIBRARIES, FABRICS
 from components.targets.kubernetes.manifests import template_of
 from components.targets.kubernetes.pod_status import read_pod_status
 from components.targets.kubernetes.readiness.fabric import check_installers, check_transport
-from components.targets.kubernetes.readiness.request import Request
+from components.targets.kubernetes.readiness.request import GangRequest
 from images.install import with_nccl
 from tests.components.targets.kubernetes.gangs import FAMILIES, manifests, open_gang
 from tests.standins.kubectl import daemon_set
@@ -32,7 +32,7 @@ def request(family, *overrides, plugin=None, status=None, **options):
     spec, top = target._spec, target.manifests(gang)[0]
     installed = [daemon_set(name, plugin, **status or {}) for each in FABRICS.values() for name in each.installers]
     api = SimpleNamespace(items=lambda path: installed)
-    return Request(api, spec, spec.target, gang, spec.target.workload, top, template_of(top))
+    return GangRequest(api, spec, spec.target, gang, spec.target.workload, top, template_of(top))
 
 
 def pod(family):

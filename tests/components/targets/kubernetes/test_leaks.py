@@ -7,19 +7,18 @@ from pathlib import Path
 
 import pytest
 
+from components.campaigns.closing import close
 from components.core.blobs.base import StoreError
 from components.core.errors import UnavailableError
 from components.core.outcome import Outcome
 from components.run.supervisor import Supervisor
-from components.run.teardown import close_run
 from components.spec.load import load_spec
-from components.steps.build_image import build_image
-from components.steps.clean_up import clean_up
-from components.steps.launch import launch
+from components.steps.launch import build_image, launch
 from components.store.run import Image, Readiness, Run
 from components.targets.ray import dashboard
-from pipelines.engines.local.engine import on_this_cluster
+from pipelines.engines.starting import _on_this_cluster
 from tests.standins.server import Response, StandIn
+from tests.steps import clean_up
 from tests.stored_runs import open_run
 
 SPEC = "{name: b, workload: {kind: command, command: x}, target: {kind: job}, image: {ref: 'example.com/x:1'}}"
@@ -84,11 +83,11 @@ def test_a_run_is_neither_restarted_nor_closed_on_another_cluster(clusters):
 
     with pytest.raises(UnavailableError, match=r"created on .*context first.* is not on .*context second"):
         Supervisor(run).reconcile()
-    assert "may still be running" in close_run(run, Outcome.CANCELLED, "Stopped.").notes[0]
+    assert "may still be running" in close(run, Outcome.CANCELLED, "Stopped.").notes[0]
     assert (run.is_closed(), len(clusters["first"].workloads), clusters["second"].workloads) == (False, 1, {})
 
     use("first", clusters)
-    close_run(run, Outcome.CANCELLED, "Stopped.")
+    close(run, Outcome.CANCELLED, "Stopped.")
     assert (run.is_closed(), clusters["first"].workloads) == (True, {})
 
 
@@ -103,7 +102,7 @@ def test_past_its_deadline_a_run_can_be_closed_from_anywhere(clusters):
 
 def test_a_local_run_keeps_the_context_that_was_current_when_it_began(clusters):
     def context(*overrides):
-        return on_this_cluster(load_spec(SPEC, overrides)).target.context
+        return _on_this_cluster(load_spec(SPEC, overrides)).target.context
 
     assert context() is None
     use("first", clusters)
@@ -140,7 +139,7 @@ def test_without_the_store_the_exit_task_finds_the_gang_from_its_parameters(clus
 
     monkeypatch.setattr(type(run.blobs), "read", failing)
     with pytest.raises(SystemExit):
-        clean_up(SPEC, "", "", "", run.id, "report.html")
+        clean_up(SPEC, "", "", "", run.id)
 
     assert clusters["first"].workloads == {}
 

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from components.core.clients.kubernetes.api import Api, Endpoint
 from components.core.logs import MAX_LINE_BYTES, LogUnreadableError
 from components.targets.kubernetes import logs
-from components.targets.kubernetes.last_words import follow_during
-from components.targets.kubernetes.logs import Position, lines_after, read_pod_log, split_lines
+from components.targets.kubernetes.final_output import follow_during
+from components.targets.kubernetes.logs import PodCursor, lines_after, read_pod_log, split_lines
 from tests.standins.server import Response, StandIn
 
-START = Position("pod", "2026-01-01T00:00:00Z")
+START = PodCursor("pod", "2026-01-01T00:00:00Z")
 
 
 def stamped(milliseconds, text):

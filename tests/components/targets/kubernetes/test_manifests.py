@@ -16,7 +16,7 @@ from components.spec.hardware.table import GPU_INTERFACES
 from components.targets.base import MAX_NAME
 from components.targets.kubernetes.gpudirect import FABRICS
 from components.targets.kubernetes.manifests import template_of
-from components.targets.kubernetes.patch import patched
+from components.targets.kubernetes.pod import patched
 from tests.cli import meshmark_json
 from tests.components.targets.kubernetes.gangs import FAMILIES, manifests
 
