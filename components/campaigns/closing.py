@@ -9,6 +9,7 @@ from components.campaigns.policy import CACHES, Unreadable, policy_for, read_tri
 from components.core.blobs.base import DamagedError, StoreError
 from components.core.errors import MeshmarkError
 from components.core.outcome import Outcome
+from components.images.host_image import remove_checkout
 from components.run.gangs import expiry
 from components.run.supervisor import Supervisor
 from components.run.teardown import close_run, note_idle_hosts
@@ -39,10 +40,13 @@ def close(ledger: Ledger, outcome: Outcome, reason: str) -> Any:
     try:
         return _close(ledger, outcome, reason)
     except StoreError as error:
-        abandon(ledger)
+        is_stopped = abandon(ledger)
         if not (isinstance(error, DamagedError) and isinstance(ledger, Trial)):
             raise
-        ledger.mark_closed()  # One damaged trial must not keep its campaign open for good.
+        if is_stopped:  # One damaged trial must not keep its campaign open for good.
+            with suppress(DamagedError):
+                remove_checkout(ledger)
+            ledger.mark_closed()
         return Unreadable.of(ledger, str(error))
 
 
@@ -59,9 +63,19 @@ def _close(ledger: Ledger, outcome: Outcome, reason: str) -> Any:
         return publish(ledger)
     assert isinstance(ledger, Run)
     if confirmation := campaign_of(ledger):
-        close(confirmation, outcome, reason)
+        _close_confirmation(confirmation, outcome, reason)
     is_left = confirmation and not confirmation.is_closed()
     return close_run(ledger, unstopped="A trial of its confirmation could not be stopped." if is_left else "")
+
+
+def _close_confirmation(confirmation: Campaign, outcome: Outcome, reason: str) -> None:
+    try:
+        close(confirmation, outcome, reason)
+    except DamagedError:  # Its trials are runs like any other, and its own run still gets a result.
+        for run in Run.unfinished(confirmation.blobs):
+            if run.id.rpartition("-")[0] == confirmation.id:
+                close(run, outcome, reason)
+        confirmation.mark_closed()
 
 
 def publish(campaign: Campaign) -> Any:
@@ -82,14 +96,15 @@ def publish(campaign: Campaign) -> Any:
     return result
 
 
-def abandon(ledger: Ledger) -> None:
-    """Deletes the hosts at once, without their logs."""
+def abandon(ledger: Ledger) -> bool:
+    """Deletes the hosts at once, without their logs, and says whether that worked."""
     try:
         runs = open_runs(ledger)
     except StoreError:
         runs = _presumed_open(ledger)
     with ThreadPoolExecutor(_THREADS) as pool:
-        pool.map(lambda run: Supervisor(run).abandon(), runs)  # One target that is away must not shield the others.
+        tries = [pool.submit(lambda run: Supervisor(run).abandon(), run) for run in runs]
+    return not any(each.exception() for each in tries)  # One target that is away has not shielded the others.
 
 
 def _presumed_open(ledger: Ledger) -> list[Run]:

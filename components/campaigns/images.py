@@ -6,7 +6,7 @@ import threading
 from collections import defaultdict
 from contextlib import suppress
 
-from components.campaigns.policy import label
+from components.campaigns.policy import label, policy_for
 from components.core.blobs.base import DamagedError
 from components.core.errors import MeshmarkError, UnavailableError
 from components.core.outcome import Outcome
@@ -26,6 +26,7 @@ def image_key(spec: Spec) -> str:
 
 class Images:
     def __init__(self, campaign: Campaign) -> None:
+        self._may_change = policy_for(campaign.plan).runs_are_independent
         self._variants = campaign.plan.variants
         self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self._firsts = {name: each.image for name, each in self._variants.items() if each.image}
@@ -48,7 +49,7 @@ class Images:
         if (first := self._firsts.get(trial.variant)) and first.ref:
             return first
         if not trial.spec.target.needs_image:
-            return _unless_changed(self._build(trial), first, trial)
+            return _unless_changed(self._build(trial), None if self._may_change else first, trial)
         with self._locks[key := image_key(trial.spec)]:
             # The variant itself gets a second try, since two failures in a row are held against it.
             if (failure := self._failures.get(key)) and failure[0] != trial.variant and key not in self._built:

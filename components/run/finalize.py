@@ -18,7 +18,7 @@ from components.reports.markdown import render_markdown
 from components.reports.run import render_html
 from components.run.sides import beside_last_good, with_commits
 from components.store.attempts import Mark
-from components.store.result import Result
+from components.store.result import Comparison, Result
 from components.store.run import ALERT_PROBLEM, MEMBERSHIP, Run
 
 _log = logging.getLogger(__name__)
@@ -31,6 +31,11 @@ def finalize(run: Run, *, unstopped: str = "", judged: tuple[Result, StepTable] 
         result, table = judged or judge_run(run)
         if not judged and is_to_be_confirmed(result, run.spec):
             result = unconfirmed(result, "The pipeline ended before an A/B could settle it.")
+        if result.outcome is Outcome.PASSED and (halt := run.halted()) and halt.outcome is Outcome.CANCELLED:
+            # It was stopped in doubt. Only a regression stands without its confirmation.
+            result = result.model_copy(
+                update={"outcome": halt.outcome, "reason": halt.reason, "comparison": Comparison()}
+            )
         result = result.model_copy(update={"notes": [unstopped, *result.notes]}) if unstopped else result
         first = run.blobs.create(run.name("result.json"), result.model_dump_json(indent=1).encode())
         result = result if first else run.result() or result

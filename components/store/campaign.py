@@ -253,7 +253,13 @@ class Suite(Campaign):
     def record(self) -> None:
         """Enters it among its suite's runs. Entering it again changes nothing."""
         stamp = datetime.fromtimestamp(self.opening.at, UTC).strftime("%Y%m%dT%H%M%S.%fZ")
-        self.blobs.create(f"{_SUITE_INDEX}/{self.plan.name}/{stamp}~{self.id}", b"")
+        if self.id not in _recorded(self.blobs, self.plan.name):
+            self.blobs.create(f"{_SUITE_INDEX}/{self.plan.name}/{stamp}~{self.id}", b"")
+
+    def superseded_by(self) -> str | None:
+        """A later run of its suite. Going on with this one would tell old results as the news."""
+        newest = next(iter(_recorded(self.blobs, self.plan.name)), self.id) if self.plan.kind == "suite" else self.id
+        return newest if Suite(self.blobs, newest).opened_at() > self.opened_at() else None
 
 
 CAMPAIGNS: tuple[type[Campaign], ...] = (Suite, Experiment)
@@ -282,10 +288,15 @@ def suite_names(blobs: Blobs) -> list[str]:
     return [name for name in blobs.children(_SUITE_INDEX) if not name.startswith(".")]
 
 
+def _recorded(blobs: Blobs, name: str) -> list[str]:
+    """Newest first."""
+    ids = (entry.partition("~")[2] for entry in reversed(blobs.children(f"{_SUITE_INDEX}/{name}")))
+    return list(filter(RUN_ID.fullmatch, ids))
+
+
 def latest_result(blobs: Blobs, name: str, *, without: str = "") -> SuiteResult | None:
     """Of the suite's runs that have ended. One that is damaged, or has the part `without`, is passed over."""
-    ids = (entry.partition("~")[2] for entry in reversed(blobs.children(f"{_SUITE_INDEX}/{name}")))
-    for suite in (Suite(blobs, each) for each in ids if RUN_ID.fullmatch(each)):
+    for suite in (Suite(blobs, each) for each in _recorded(blobs, name)):
         with suppress(DamagedError):
             if not (without and blobs.read(suite.name(without))) and (result := suite.result()):
                 return result

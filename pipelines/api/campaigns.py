@@ -60,6 +60,7 @@ def resume_campaign(
 ) -> None:
     """On the engine that it had. One that has its answer is left as it is."""
     plan, resumptions = campaign.plan, campaign.resumptions()
+    vars(campaign).pop("opening", None)  # Another command may have resumed it since it was found.
     driven = Run(campaign.blobs, plan.confirms) if plan.confirms else campaign
     is_awaited = isinstance(driven, Run) and not (driven.result() or driven.halted())
     under_way = BadInputError(f"{campaign.id} is still under way. `meshmark cancel {driven.id}` stops it.")
@@ -70,6 +71,8 @@ def resume_campaign(
         raise under_way
     if (result := campaign.result()) and not (result.interrupted or is_awaited or max_trials or max_cost):
         return
+    if isinstance(campaign, Suite) and (later := campaign.superseded_by()):
+        raise BadInputError(f"The suite has run again since {campaign.id}, as {later}. Start it anew with `suite run`.")
     if max_cost and campaign.spec.hardware.price_per_host_hour is None:
         raise BadInputError(f"{campaign.id} has no hardware.price_per_host_hour. Use --max-trials.")
     if plan.confirms and not is_awaited:
@@ -97,11 +100,17 @@ def campaign_result(campaign: Campaign) -> Any:
     """Of one that is under way, what is known so far."""
     if result := campaign.result():
         return result
+    return policy_for(campaign.plan).conclude(campaign, read_trials(campaign), _halt(campaign), is_over=False)
+
+
+def is_running(campaign: Campaign) -> bool:
+    return not (campaign.result() or _halt(campaign))
+
+
+def _halt(campaign: Campaign) -> Halt | None:
     is_killed = (owner := campaign.opening.owner) and owner.is_gone()
-    halt = campaign.halted() or (
-        Halt(outcome=Outcome.UNAVAILABLE, reason="Its process was killed.") if is_killed else None
-    )
-    return policy_for(campaign.plan).conclude(campaign, read_trials(campaign), halt, is_over=False)
+    killed = Halt(outcome=Outcome.UNAVAILABLE, reason="Its process was killed.")
+    return campaign.halted() or (killed if is_killed else None)
 
 
 def campaign_markdown(campaign: Campaign) -> str:
@@ -133,19 +142,29 @@ def find_to_cancel(blobs: Blobs, text: str) -> Ledger:
 
 
 def find_to_resume(blobs: Blobs, text: str) -> Campaign:
-    """`latest` passes over suites that ran to their end, and over what is damaged."""
+    """`latest` passes over what is damaged."""
     if text != "latest" and (found := campaign_named(blobs, text)):
         return found
     known = all_campaigns(blobs)
     for each in reversed(known if text == "latest" else []):
         with suppress(DamagedError):
-            if each.plan and (isinstance(each, Experiment) or not (result := each.result()) or result.interrupted):
+            if _is_worth_resuming(each, known):
                 return each
     hint = near_match(text, [each.id for each in known])
     raise BadInputError(
         f"There is no experiment {text} in {blobs.uri()}.{hint} `meshmark experiments` lists them, and --results names "
         "another store."
     )
+
+
+def _is_worth_resuming(campaign: Campaign, known: list[Campaign]) -> bool:
+    """An experiment that has its answer may get higher limits. A suite's confirmations go on with the suite."""
+    if run_id := campaign.plan.confirms:
+        in_suite = any(isinstance(each, Suite) and run_id.rpartition("-")[0] == each.id for each in known)
+        return not (in_suite or Run(campaign.blobs, run_id).is_closed())
+    if isinstance(campaign, Suite):
+        return (not (result := campaign.result()) or result.interrupted) and not campaign.superseded_by()
+    return True
 
 
 def all_campaigns(blobs: Blobs) -> list[Campaign]:

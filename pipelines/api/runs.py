@@ -110,12 +110,15 @@ def collect_garbage(blobs: Blobs, *, dry_run: bool = False) -> Collected:
     collected = Collected()
     if not dry_run:
         remove_abandoned_scratch()
+    failures: list[tuple[Ledger, MeshmarkError]] = []
     for kind in LEDGERS:
         for ledger in kind.unfinished(blobs):
             try:
                 _collect(ledger, collected, dry_run=dry_run)
             except MeshmarkError as error:  # One unreachable cluster must not shield the leftovers of the others.
-                collected.errors.append(RunNote(ledger.id, str(error)))
+                failures.append((ledger, error))
+    # A trial may have been closed with its run since.
+    collected.errors = [RunNote(each.id, str(error)) for each, error in failures if not each.is_surely_closed()]
     return collected
 
 

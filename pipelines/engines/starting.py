@@ -39,10 +39,12 @@ def start(engine: Engine, ledger: Ledger, plan: Plan | None = None, *, verbose: 
 
         adapted, variants = with_store_access, submission.ship(engine, variants, ledger.blobs)
     if isinstance(ledger, Campaign) and plan:
+        from components.campaigns.experiments.planning import working_directory
+
         variants = {
             name: each.model_copy(update={"spec": each.spec and adapted(each.spec)}) for name, each in variants.items()
         }
-        folder = plan.folder if engine.steps_run is StepsRun.HERE else None
+        folder = (plan.folder or working_directory(plan.specs)) if engine.steps_run is StepsRun.HERE else None
         plan = plan.model_copy(update={"variants": variants, "engine": engine.name, "folder": folder})
         ledger.begin(plan, adapted(spec), owner_on(engine))
         return engine.start(ledger, verbose=verbose)

@@ -68,7 +68,7 @@ def ab_plan(a: Variant, b: Variant, specs: list[Spec], budget: Budget) -> Plan:
         new="b",
         variants={"a": a, "b": b},
         criteria=_criteria(specs[-1]),
-        folder=_working_directory(specs),
+        folder=working_directory(specs),
         **_limits(specs, budget, budget.trials_of_ab),
     )
 
@@ -93,7 +93,7 @@ def plan_bisection(spec: Spec, good: str, bad: str, budget: Budget) -> Plan:
         variants={commit: Variant(revision=commit) for commit in ids},
         criteria=_criteria(spec),
         commits=commits,
-        folder=_working_directory([spec]),
+        folder=working_directory([spec]),
         **_limits([spec], budget, usual),
     )
 
@@ -142,7 +142,7 @@ def _pinned(spec: Spec) -> Spec:
     return at_revision(spec, spec.image.revision or "HEAD") if is_used else spec
 
 
-def _working_directory(specs: list[Spec]) -> str | None:
+def working_directory(specs: list[Spec]) -> str | None:
     """If what the trials run depends on it."""
     for spec in specs:
         source = spec.image.source or "."

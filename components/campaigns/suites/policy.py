@@ -75,7 +75,7 @@ class Sweep(Policy):
             suite=self.plan.name,
             run_id=campaign.id,
             outcome=Outcome.CANCELLED if is_cancelled else min(outcomes, key=WORST_FIRST.index, default=Outcome.PASSED),
-            reason=f"{summarize(statuses)}." + (f" {halt.reason}" if halt else "") if is_over else so_far,
+            reason=(f"{summarize(statuses)}." if is_over else so_far) + (f" {halt.reason}" if halt else ""),
             started_at=started_at.isoformat(),
             ended_at=datetime.now(UTC).isoformat(),
             benchmarks=statuses,
@@ -85,6 +85,10 @@ class Sweep(Policy):
 
     def pages(self, campaign: Campaign, result: SuiteResult, trials: Trials) -> tuple[str, str]:
         return render_digest_html(result), render_digest_markdown(result)
+
+    def announce(self, campaign: Suite, result: SuiteResult) -> None:
+        if problems := set(filter(None, (campaign.blobs.read(each.name(ALERT_PROBLEM)) for each in campaign.trials()))):
+            campaign.blobs.write(campaign.name(ALERT_PROBLEM), b"\n".join(sorted(problems)))
 
     def _last_digest(self, blobs: Blobs) -> SuiteResult | None:
         return None
@@ -119,10 +123,11 @@ class Membership(Stored):
 
 
 def _results(trials: Trials, again: Container[str] = ()) -> dict[str, Result]:
-    """Each benchmark's newest. One that was cancelled has none, if its run is among `again`."""
-    newest = dict(trials.finished)
+    """Each benchmark's newest. One that was cancelled or is damaged has none, if its run is among `again`."""
     return {
-        name: each for name, each in newest.items() if not (each.run_id in again and each.outcome is Outcome.CANCELLED)
+        name: each
+        for name, each in dict(trials.finished).items()
+        if not (each.run_id in again and (each.outcome is Outcome.CANCELLED or isinstance(each, Unreadable)))
     }
 
 

@@ -8,9 +8,8 @@ import typer
 from components.campaigns.experiments.paired import FEWEST_PAIRS
 from components.campaigns.experiments.planning import MAX_PAIRS, Budget
 from components.core.errors import BadInputError
-from components.core.outcome import Outcome
 from components.reports.experiment import describe_spending
-from pipelines.api.campaigns import find_to_resume, list_campaigns, resume_campaign, start_campaign
+from pipelines.api.campaigns import find_to_resume, is_running, list_campaigns, resume_campaign, start_campaign
 from pipelines.api.experiments import (
     Planned,
     SideWords,
@@ -158,7 +157,7 @@ def experiments(
             "kind": "confirmation" if each.plan.confirms else each.plan.kind,
             "name": each.spec.name,
             "started_at": datetime.fromtimestamp(each.opened_at(), UTC).isoformat(timespec="seconds"),
-            "state": result.state if result.report or isinstance(result.interrupted, Outcome) else "running",
+            "state": "running" if is_running(each) else result.state,
             "reason": result.reason,
         }
         for each, result in list_campaigns(open_results(results, warn), limit, warn)

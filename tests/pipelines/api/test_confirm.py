@@ -97,6 +97,16 @@ def test_a_last_good_run_that_cannot_be_repeated_leaves_the_verdict_unconfirmed(
     assert "had uncommitted changes" in result["notes"][0]
 
 
+def test_a_suspect_run_does_not_pass_because_its_confirmation_was_stopped(toy):
+    pausing = Path("train.sh").read_text() + 'touch "$OUTSIDE/pause"\n'
+    toy.commit("Slow it down a little", seconds=110, **{"train.sh": pausing})
+    with subprocess.Popen([MESHMARK, *RUN], stdout=subprocess.DEVNULL) as process:
+        eventually((toy.outside / "paused").exists, timeout_s=200)
+        process.terminate()
+
+    assert (process.returncode, meshmark_json("show", "latest")["outcome"]) == (130, "cancelled")
+
+
 @pytest.mark.parametrize("stop", ["cancel", "interrupt", "kill"])
 def test_a_regression_stands_if_its_confirmation_is_stopped_and_that_resumes_after_a_kill(toy, stop):
     pausing = Path("train.sh").read_text() + '[ -e "$OUTSIDE/paused" ] || touch "$OUTSIDE/pause"\n'

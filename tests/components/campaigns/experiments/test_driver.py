@@ -26,7 +26,7 @@ from components.store.campaign import Experiment
 from components.store.owner import Owner
 from components.store.run import Run
 from components.targets.local.target import LocalProcesses
-from pipelines.api.campaigns import resume_campaign
+from pipelines.api.campaigns import find_to_resume, resume_campaign
 from pipelines.api.experiments import SideWords, plan_ab
 from pipelines.api.run import Display
 from pipelines.api.runs import cancel_ledger, collect_garbage
@@ -260,3 +260,39 @@ def test_of_two_that_resume_it_at_once_one_is_refused(toy, monkeypatch):
         tries = [pool.submit(resume_campaign, Experiment(experiment.blobs, "ab-1"), QUIET) for _ in range(2)]
 
     assert {type(each.exception()) for each in tries} == {Killed, BadInputError}
+
+
+def test_one_that_was_resumed_since_it_was_found_is_not_resumed_again(toy):
+    found = find_to_resume(opened(owner=DEAD).blobs, "latest")
+    other = Experiment(found.blobs, found.id)
+    other.reopen(1, Owner.this_process())
+    other.mark_resumed(1)
+
+    with pytest.raises(BadInputError, match="still under way"):
+        resume_campaign(found, QUIET)
+
+
+@pytest.mark.parametrize("part", ["experiments/confirm-slow/plan.json", "runs/confirm-slow-1/attempts/0/start.json"])
+def test_a_damaged_confirmation_is_collected_with_its_run(toy, part):
+    (toy.outside / "pause").touch()
+    run, experiment = confirming(DEAD)
+    kill_after_launch(experiment)
+    host = host_of(toy)
+    Path(".meshmark", part).write_text("{")
+
+    assert meshmark_json("gc")["errors"] == []
+    assert (host.exists(), Run.unfinished(run.blobs), run.result().outcome) == (False, [], "cancelled")
+
+
+def test_a_damaged_trial_stays_open_while_its_hosts_may_run(toy, monkeypatch):
+    kill_after_launch(experiment := opened())
+    Path(experiment.trial(1).uri("attempts/0/start.json")).write_text("{")
+    with monkeypatch.context() as patch:
+        patch.setattr(LocalProcesses, "stop", raising(UnavailableError("The cluster is away.")))
+        close(experiment, Outcome.CANCELLED, "Stopped.")
+
+    assert (experiment.is_closed(), collect_garbage(experiment.blobs).errors, experiment.is_closed()) == (
+        False,
+        [],
+        True,
+    )
