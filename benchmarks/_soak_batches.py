@@ -50,7 +50,7 @@ def _prepare() -> dict[str, Batch]:
         "limits": {"stall": "2s", "restarts": _FAULTS},
         "env": {"HOLD": str(Path("hold").absolute())},
     }
-    changes: list[dict[str, object]] = [{}, {"env.CODE": "3"}, {"gate.max.step_time_s": 1}, {}, {}]
+    changes: list[dict[str, object]] = [{}, {"env.CODE": "3"}, {"gate.max.step_time_s": 0.05}, {}, {}]
     benchmarks = [{"spec": "toy.yaml", "set": {"name": f"toy-{n}", **each}} for n, each in enumerate(changes)]
     Path("toy.yaml").write_text(json.dumps(spec))
     Path("suite.yaml").write_text(json.dumps({"suite": "soak", "benchmarks": benchmarks}))
@@ -63,7 +63,7 @@ def _prepare() -> dict[str, Batch]:
         "ab": Batch(
             ("ab", "toy.yaml", "--base", commits[0], "--head", commits[-1]),
             lambda said: (said.get("verdict"), round(said.get("change") or 0, 6)),
-            ("slower", 0.2),
+            ("slower", 0.5),
         ),
         "bisect": Batch(
             ("bisect", "toy.yaml", "--good", commits[0], "--bad", commits[-1]),
