@@ -3,7 +3,7 @@
 import re
 import threading
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from components.core.clients.kubernetes.api import Api
@@ -30,6 +30,8 @@ _REFUSED_FOR_GOOD = re.compile(
 )
 # The conditions of a Job or JobSet that will start no more pods.
 _ENDS = ("FailureTarget", "Failed", "SuccessCriteriaMet", "Complete", "Completed")
+_SIGNALLED = f"reason=Killing,involvedObject.fieldPath=spec.containers{{{CONTAINER}}}"
+_GRACE = "deletionGracePeriodSeconds"
 _POD_NAME = re.compile(r"(?:-slice-(\d+))?-(\d+)-\w+")
 
 
@@ -42,6 +44,7 @@ class GangReader:
         # Pods vanish, so what was seen of them is kept for as long as the same admission lasts.
         self._seen: dict[int, PodStatus] = {}
         self._admission = ("", 0.0)
+        self._deletions: dict[str, Object] = {}  # By the pod's uid.
 
     def pod_of(self, gang: Gang, host: int, *, max_age_s: float) -> Object | None:
         with self._lock:  # Many threads may read logs at once, and one list serves them all.
@@ -74,11 +77,24 @@ class GangReader:
         return GangStatus(state=GangState.ADMITTED, since=since, detail=next(filter(None, waiting), ""), hosts=hosts)
 
     def _list_pods(self, gang: Gang) -> None:
-        pods = self._api.items(PODS.path(self._namespace), labelSelector=gang_selector(gang.name))
+        pods = list(self._api.items(PODS.path(self._namespace), labelSelector=gang_selector(gang.name)))
+        self._restore_deletion_times(gang, [pod["metadata"] for pod in pods if deletion_requested(pod)])
         # Where a host has had several pods, the newest is its own, unless that is a duplicate on its way out.
         ordered = sorted(pods, key=lambda pod: (not deletion_requested(pod), pod["metadata"]["creationTimestamp"]))
         self._pods = {self._first_host(pod) + _index(pod, HOST_INDEX): pod for pod in ordered}
         self._pods_of, self._pods_at = gang.name, time.monotonic()
+
+    def _restore_deletion_times(self, gang: Gang, deleted: Sequence[Object]) -> None:
+        """Once a pod has stopped, the kubelet deletes it again with no grace period, which moves the time to then."""
+        new = [each for each in deleted if each["uid"] not in self._deletions]
+        moved = [each["uid"] for each in new if not each.get(_GRACE)]
+        signals = self._events(gang, 0, _SIGNALLED) if moved else ()
+        signalled = {event["involvedObject"].get("uid"): event.get("firstTimestamp") for event in signals}
+        for each in new:
+            due = (each["uid"] in moved and signalled.get(each["uid"])) or each["deletionTimestamp"]
+            self._deletions[each["uid"]] = {"deletionTimestamp": due, _GRACE: each.get(_GRACE, 0)}
+        for each in deleted:
+            each.update(self._deletions[each["uid"]])
 
     def _first_host(self, item: Object) -> int:
         return _index(item, SLICE_INDEX) * self._hosts_per_job
@@ -107,9 +123,7 @@ class GangReader:
     def _stops(self, gang: Gang, since: float) -> dict[int, float]:
         """When the kubelet signalled each host's program. The events outlive the pods, by an hour."""
         stops = {}
-        for event in self._events(
-            gang, since, f"reason=Killing,involvedObject.fieldPath=spec.containers{{{CONTAINER}}}"
-        ):
+        for event in self._events(gang, since, _SIGNALLED):
             host = self._host_of(gang, event["involvedObject"]["name"])
             if host is not None and (at := seconds(event.get("firstTimestamp"))) and at > since:
                 stops[host] = at

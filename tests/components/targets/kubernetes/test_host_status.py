@@ -1,12 +1,15 @@
 """What pods look like in states that the test cluster cannot be put into, or not at will."""
 
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 
+from components.core.clients.kubernetes.objects import JOBS
 from components.targets.base import FailureReason, HostState
 from components.targets.kubernetes.host_status import after_vanishing, host_statuses, read_record
 from components.targets.kubernetes.pod_status import read_pod_status
+from components.targets.kubernetes.status import GangReader
 
 NOW = 1_800_000_000
 RUNNING = {"running": {}}
@@ -137,3 +140,23 @@ def test_of_pods_that_vanished_in_one_second_those_that_the_job_deleted_are_not_
     gone = [after_vanishing(host, None, failed, NOW + 5) for host in range(3)]
 
     assert [host.failure for host in host_statuses(gone, failed, lambda: by_job)] == failures
+
+
+@pytest.mark.parametrize("code", [0, 143])
+@pytest.mark.parametrize("watched", [True, False], ids=["seen as it was deleted", "known from its event"])
+def test_a_pod_was_deleted_before_it_ended_though_the_kubelet_deletes_it_again_later(code, watched):
+    def pod(state, due, grace):
+        metadata = {"name": "gang-0-abcde", "uid": "u", "creationTimestamp": at(0)}
+        metadata |= {"deletionTimestamp": at(due), "deletionGracePeriodSeconds": grace}
+        return {"metadata": metadata, "spec": {}, "status": {"containerStatuses": [{"name": "host", "state": state}]}}
+
+    signal = {"involvedObject": {"name": "gang-0-abcde", "uid": "u"}, "firstTimestamp": at(9), "lastTimestamp": at(9)}
+    job = {"metadata": {"uid": "j", "creationTimestamp": at(0)}, "spec": {}}
+    listed = {"events": [] if watched else [signal], "pods": [pod(RUNNING, 39, 30)]}
+    api = SimpleNamespace(get=lambda _: job, items=lambda path, **_: listed[path.rpartition("/")[2]])
+    reader, gang = GangReader(api, "team", JOBS, 1), SimpleNamespace(name="gang", hosts=1)
+    if watched:
+        reader.observe(gang)
+    listed["pods"] = [pod(ended(code, 10), 11, 0)]
+
+    assert [host.failure for host in reader.observe(gang).hosts] == [FailureReason.LOST]
