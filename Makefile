@@ -47,7 +47,7 @@ test-newest-jax: $(READY)
 	$(BIN)/uv venv --quiet --allow-existing --python $(NEWER_PYTHON) $(VENV)-newest
 	$(BIN)/uv pip install --quiet --python $(VENV)-newest/bin/python --compile-bytecode -c constraints.txt \
 	  jax optax orbax-checkpoint tokenizers gcsfs pytest pytest-timeout pytest-xdist hypothesis
-	$(VENV)-newest/bin/pytest -n 2 --dist loadfile tests/trainer
+	$(VENV)-newest/bin/pytest -n 2 --dist loadfile tests/trainer tests/observer/test_identity.py
 	OBSERVED_PYTHON=$(abspath $(VENV))-newest/bin/python $(BIN)/pytest tests/observer/test_any_jax.py
 
 test-oldest-jax: $(READY)

@@ -19,7 +19,7 @@ _PULL_LFS = (["lfs", "install", "--local", "--skip-repo"], ["lfs", "pull"])
 _AS_COMMITTED = ("-c", "core.autocrlf=false", "-c", "core.hooksPath=/dev/null")  # Whatever the user's settings are.
 _NO_SUCH_REVISION = ("couldn't find remote ref", "not our ref", "unadvertised object")
 # Set while a git hook runs, these would turn every command here to the hook's repository.
-_REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+_REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY", "GIT_WORK_TREE", "GIT_INDEX_FILE")
 
 
 def fetch(url: str, revision: str | None, folder: Path, *, token: str | None, check: Callable[[], None]) -> None:
