@@ -1,11 +1,10 @@
 """The zones that are known to offer each chip. Google adds more, so a zone that is not here may have it too.
 
-Zones in which an A3 machine needs an account team are left out.
+AI zones, and zones in which an A3 machine needs an account team, are left out.
 
-Sources:
-- TPUs: https://docs.cloud.google.com/tpu/docs/regions-zones
-- H100, H200 and B200: Compute Engine's list of machine types, as skypilot-org/skypilot-catalog records it
-- T4, L4 and A100: its list of accelerator types, as Cyclenerd/google-cloud-pricing-cost-calculator records it
+Sources, as they stood in October 2026:
+- GPUs: https://docs.cloud.google.com/compute/docs/regions-zones/accelerator-zones (for h100-80gb, A3 High)
+- TPUs: https://docs.cloud.google.com/kubernetes-engine/docs/concepts/plan-tpus
 """
 
 import re
@@ -13,39 +12,46 @@ import re
 # Each word is a region and the last letters of its zones.
 _ZONES = {
     "t4": """
-        asia-east1:ac asia-east2:ac asia-northeast1:ac asia-northeast3:bc asia-south1:abc asia-southeast1:abc
+        asia-east1:ac asia-east2:ac asia-northeast1:ac asia-northeast3:bc asia-south1:ab asia-southeast1:abc
         asia-southeast2:ab australia-southeast1:ac europe-central2:bc europe-west1:bcd europe-west2:ab europe-west3:b
-        europe-west4:abc me-west1:bc northamerica-northeast1:c southamerica-east1:ac us-central1:abcf us-east1:cd
+        europe-west4:abc me-west1:bc northamerica-northeast1:c southamerica-east1:abc us-central1:abcf us-east1:bc
         us-east4:abc us-west1:ab us-west2:bc us-west3:b us-west4:ab
     """,
-    "l4": "asia-south1:a asia-southeast1:b europe-west4:abc us-central1:abc us-east1:bd us-east4:a us-west1:ab",
-    "rtx-pro-6000": "us-central1:b us-south1:a",
-    "a100-40gb": """
-        asia-northeast1:ac asia-northeast3:ab asia-southeast1:bc europe-west4:ab me-west1:bc us-central1:abcf
-        us-east1:b us-west1:b us-west3:b us-west4:b
+    "l4": """
+        asia-east1:abc asia-northeast1:abc asia-northeast3:ab asia-south1:abc asia-southeast1:abc europe-west1:bc
+        europe-west2:ab europe-west3:ab europe-west4:abc europe-west6:bc me-central2:ac northamerica-northeast1:bc
+        northamerica-northeast2:ab us-central1:abc us-east1:bc us-east4:ac us-west1:ab us-west4:ac
     """,
-    "a100-80gb": "asia-southeast1:c europe-west4:a us-central1:ac us-east4:c us-east5:b",
+    "rtx-pro-6000": """
+        asia-east1:a asia-northeast1:b asia-south1:c asia-south2:ac asia-southeast1:ab asia-southeast2:bc
+        europe-north1:abc europe-west1:bc europe-west2:bc europe-west4:abc europe-west8:bc europe-west10:b me-central2:a
+        southamerica-east1:ab us-central1:bcf us-east1:bd us-east4:bc us-east5:abc us-south1:ab us-west1:abc us-west3:a
+        us-west4:abc
+    """,
+    "a100-40gb": """
+        asia-northeast1:ac asia-northeast3:b asia-southeast1:ac europe-west4:ab me-west1:ac us-central1:abcf us-east1:b
+        us-west1:b us-west3:b us-west4:b
+    """,
+    "a100-80gb": "asia-southeast1:c europe-west4:a us-central1:ac us-east4:c us-east5:a",
     "h100-80gb": """
-        asia-east1:c asia-northeast1:b asia-south1:c asia-south2:b asia-southeast1:bc australia-southeast1:c
-        europe-north1:c europe-west1:c europe-west3:c europe-west4:bc europe-west9:c us-central1:abc us-east4:abc
-        us-east5:a us-west1:ab us-west4:a
+        asia-east1:c asia-northeast3:c asia-southeast1:bc australia-southeast2:b europe-west1:c europe-west3:c
+        europe-west4:bc europe-west9:c us-central1:abc us-east4:abc us-east5:a us-west1:ab us-west4:a
     """,
     "h100-mega-80gb": """
-        asia-east1:c asia-northeast1:b asia-southeast1:bc europe-north1:c
-        europe-west3:c europe-west4:bc us-central1:ac us-east4:abc us-east5:a us-west1:ab us-west4:a
+        asia-northeast1:b asia-southeast1:bc europe-west4:bc us-central1:ac us-east4:ab us-east5:a us-west1:ab
+        us-west4:a
     """,
     "h200-141gb": """
-        asia-south1:b asia-south2:c europe-west1:b europe-west4:a us-central1:b us-east4:b us-east5:a us-south1:b
-        us-west1:c
+        asia-south1:b asia-south2:c europe-west1:b europe-west4:a us-central1:b us-east4:b us-south1:b us-west1:c
     """,
     "b200": """
-        asia-northeast1:b asia-southeast1:b europe-north1:b europe-west4:b us-central1:b us-east1:b us-east4:b
-        us-south1:b us-west2:c us-west3:bc
+        asia-northeast1:b asia-southeast1:b europe-north1:c europe-west1:b europe-west4:b us-central1:b us-east1:bd
+        us-east4:b us-south1:b us-west2:c us-west3:bc
     """,
     "v4": "us-central2:b",
     "v5litepod": "us-central1:a us-south1:a us-west1:c us-west4:a europe-west4:b",
-    "v5p": "us-central1:a us-east5:a",
-    "v6e": "us-central1:b us-east1:d us-east5:ab europe-west4:a asia-northeast1:b",
+    "v5p": "us-central1:a us-east5:a europe-west4:b",
+    "v6e": "us-central1:b us-east1:d us-east5:ab europe-west4:a asia-northeast1:b southamerica-west1:a",
     "tpu7x": "us-central1:c",
 }
 
