@@ -20,7 +20,7 @@ def choose_zone(spec: Spec, asked: str | None, *, on_gke: bool, must_know: bool)
     usual = location if location and location != region else f"{region}-b"  # Every region has a zone b.
     if not (on_gke and machines.chip):
         return usual
-    known = zones_of(machines.chip)
+    known = zones_of(machines.chip, machines.machine_type or "")
     nearby = [zone for zone in known if region_of(zone) == region]
     # Compute Engine lists every GPU, so the script can ask it about a zone that the user has named.
     if usual in nearby or (not nearby and usual == location and machines.platform == "gpu"):

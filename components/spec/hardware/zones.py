@@ -37,6 +37,7 @@ _ZONES = {
         asia-east1:c asia-northeast3:c asia-southeast1:bc australia-southeast2:b europe-west1:c europe-west3:c
         europe-west4:bc europe-west9:c us-central1:abc us-east4:abc us-east5:a us-west1:ab us-west4:a
     """,
+    "a3-edgegpu-8g": "asia-northeast3:c asia-south1:c northamerica-northeast2:c",  # Not where its chip is.
     "h100-mega-80gb": """
         asia-northeast1:b asia-southeast1:bc europe-west4:bc us-central1:ac us-east4:ab us-east5:a us-west1:ab
         us-west4:a
@@ -63,8 +64,8 @@ PIPELINE_REGIONS = re.compile(
 )
 
 
-def zones_of(chip: str) -> list[str]:
-    words = (word.split(":") for word in _ZONES.get(chip, "").split())
+def zones_of(chip: str, machine_type: str = "") -> list[str]:
+    words = (word.split(":") for word in _ZONES.get(machine_type, _ZONES.get(chip, "")).split())
     return [f"{region}-{letter}" for region, letters in words for letter in letters]
 
 

@@ -75,6 +75,7 @@ def test_every_chip_has_a_zone():
         ("ray-tpu-v4", "us-central2-b"),
         ("gke-a3-7b", "us-central1-b"),
         ("gke-a3-7b hardware.accelerator=a3-megagpu-8g", "us-central1-a"),
+        ("gke-a3-7b hardware.accelerator=a3-edgegpu-8g", "asia-northeast3-c"),
         ("gke-a3-7b cloud.region=us-east5", "us-east5-a"),
         ("gke-a3-7b target.location=us-central1-c", "us-central1-c"),
         ("gke-a3-7b target.location=me-west1-c", "me-west1-c"),
