@@ -70,7 +70,7 @@ def missing_uploads(spec: Spec) -> list[str]:
         return []
     return [
         f"The image's source ({source}) is on a local disk. Set image.source to a git URL, "
-        "or use `meshmark run` or `meshmark schedule create`, which upload it."
+        "or upload it with `meshmark compile --build`."
     ]
 
 

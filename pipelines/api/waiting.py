@@ -2,15 +2,19 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from components.campaigns.closing import why_abandoned
 from components.core.blobs.base import Blobs
-from components.core.errors import BadInputError, UnavailableError
+from components.core.errors import BadInputError, MeshmarkError, UnavailableError
+from components.spec.load import load_spec
 from components.steps.claims import claim_of
 from components.store.ledger import RUN_ID, Ledger
 from components.store.run import Run
 from pipelines.api.campaigns import campaign_named
 from pipelines.api.results import find_run
+from pipelines.dag.yaml_file import DEFAULT_SPEC
+from pipelines.engines.registry import open_remote_engine
 
 TO_OPEN_S = 600.0  # An engine may first have to add a node for the step, and pull its image.
 _MOST_SEARCHED = 50
@@ -24,6 +28,11 @@ def await_result(blobs: Blobs, text: str, say: Callable[[str], None]) -> str:
     while True:
         waited = time.monotonic() - began
         ledger = ledger or _find(blobs, text, is_last=waited > TO_OPEN_S)
+        # The store is asked again, since the pipeline may have ended after that look.
+        if not ledger and (link := _ended_on_kfp(text)) and not (ledger := _find(blobs, text, is_last=False)):
+            raise UnavailableError(
+                f"Its pipeline has ended, and left no run in {blobs.uri()}. The report of its exit task says why: {link}"
+            )
         reason = why_abandoned(ledger) if ledger and not ledger.result() and not ledger.halted() else None
         if ledger and ledger.result():  # It may have come since the look above.
             return ledger.id
@@ -34,6 +43,15 @@ def await_result(blobs: Blobs, text: str, say: Callable[[str], None]) -> str:
         ):
             say(said)
         time.sleep(min(_LONGEST_PAUSE_S, 0.1 + waited / 20))
+
+
+def _ended_on_kfp(engine_id: str) -> str | None:
+    """Its page, if the site's KFP knows it to have ended. A pipeline whose input was refused stores nothing."""
+    with suppress(MeshmarkError):
+        engine = open_remote_engine("kfp", load_spec(DEFAULT_SPEC))
+        if not engine.missing_settings() and not engine.state(engine_id).may_have_steps:
+            return engine.link(engine_id)
+    return None
 
 
 def _find(blobs: Blobs, text: str, *, is_last: bool) -> Ledger | None:

@@ -1,17 +1,19 @@
 """Handing a run or a campaign to a remote engine: what is refused, what is uploaded first, and what is sent."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import cast
 
 from components.campaigns.closing import close
 from components.campaigns.images import image_key
 from components.core.blobs.base import Blobs, StoreError
+from components.core.blobs.store import open_blobs
 from components.core.errors import BadInputError, MeshmarkError
 from components.images.build_monitor import TerminalMonitor
 from components.images.host_image import local_source, prepare_source
 from components.images.obtain import obtain_workload_image
+from components.spec.load import load_spec
 from components.spec.model import Spec
 from components.steps import remote_checks
 from components.steps.claims import SUBMISSION, Submission, is_claimed
@@ -85,6 +87,16 @@ def ship(engine: Engine, variants: Mapping[str, Variant], blobs: Blobs) -> dict[
         return variant.model_copy(update=prepared[key])
 
     return {name: shipped(each) for name, each in variants.items()}
+
+
+def shipped_overrides(spec: str, overrides: Sequence[str]) -> list[str]:
+    """Prepares the image for a pipeline that others will start, and adds the overrides that lead its steps there."""
+    given = load_spec(spec, overrides)
+    remote_checks.refuse(remote_checks.local_dependencies(given) or remote_checks.missing_settings(given))
+    if builds_here(uploaded := prepare_source(given, open_blobs(given.results))):
+        build_here(uploaded)
+    changed = [f"image.source={uploaded.image.source}", "image.revision=null"] if local_source(given) else []
+    return [*overrides, *changed]
 
 
 def job_for(ledger: Ledger) -> Job:

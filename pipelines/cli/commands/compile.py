@@ -20,6 +20,9 @@ def compile_pipeline(
     steps_image: Annotated[
         str | None, typer.Option(help="The image in which a remote engine runs the steps. By default the site file's.")
     ] = None,
+    build: Annotated[
+        bool, typer.Option("--build", help="First upload a local source, and build the image if the steps cannot.")
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
     """It also lists whatever a run on Vertex or KFP would miss. It replaces only a file that it wrote.
@@ -28,6 +31,10 @@ def compile_pipeline(
     """
     if "=" in spec and ":" not in spec.partition("=")[0] and not Path(spec[:255]).exists():
         spec, overrides = DEFAULT_SPEC, [spec, *(overrides or ())]
+    if build:
+        from pipelines.engines.submission import shipped_overrides
+
+        overrides = shipped_overrides(spec, overrides or ())
     resolved = compiler.compile_pipeline(output, spec, overrides or (), steps_image)
     missing = [*local_dependencies(resolved), *compiler.missing_from_site(resolved), *missing_uploads(resolved)]
     for name in list(private_values(resolved))[:1]:

@@ -142,3 +142,13 @@ def test_the_exit_task_finds_a_run_whose_spec_has_gone_or_says_that_it_cannot(tm
     with pytest.raises(UnavailableError, match="meshmark cancel engine-2"):
         planned_runs(Request(str(file), "", "", "", "engine-2"))
     assert planned_runs(Request("no-such-preset", "", "", "", "engine-3")) == []
+
+
+def test_compile_uploads_a_local_source_when_asked_to(site, storage, command):
+    Path("code").mkdir()
+    Path("code/Dockerfile").write_text("FROM scratch\n")
+    words = ("compile", "nightly.yaml", "image.ref=null", "image.source=code")
+
+    assert "meshmark compile --build" in command(*words)["missing"][0]
+    assert command(*words, "--build")["missing"] == []
+    assert compiled_spec().image.source.removeprefix("gs://results/") in storage.buckets["results"]

@@ -63,6 +63,15 @@ def test_the_kfp_command_gives_another_spec_and_overrides_and_the_site_stays(kfp
     assert [name for name, code, _ in kfp.last.steps if code] == ["gate"]
 
 
+def test_show_does_not_wait_for_a_pipeline_that_refused_its_input(kfp, pipeline, command):
+    kfp.on_one_machine()
+    kfp_command(kfp, "run", "submit", "-e", "benchmarks", "-f", pipeline, "overrides=hardware.hots=2")
+
+    error = command("show", kfp.last.job_id, "--wait", exit_code=4)["error"]
+
+    assert f"exit task says why: {kfp.url}/#/runs/details/{kfp.last.job_id}" in error
+
+
 def test_the_kfp_command_schedules(kfp, pipeline):
     words = ("--job-name", "nightly", "--experiment-name", "benchmarks", "--pipeline-package-path", pipeline)
 
