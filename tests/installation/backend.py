@@ -46,10 +46,11 @@ class Backend:
         self._runs.append(PipelineRun(self.client, run_id))
         return self._runs[-1]
 
+    def recent_runs(self):
+        return self.client.list_runs(page_size=50, sort_by="created_at desc").runs or ()
+
     def runs_of(self, schedule_id):
-        experiment = self.client.get_experiment(experiment_name=EXPERIMENT).experiment_id
-        newest = self.client.list_runs(experiment_id=experiment, page_size=50, sort_by="created_at desc").runs or ()
-        return [run for run in reversed(newest) if run.recurring_run_id == schedule_id]
+        return [run for run in reversed(self.recent_runs()) if run.recurring_run_id == schedule_id]
 
 
 class PipelineRun:

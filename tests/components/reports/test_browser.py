@@ -1,13 +1,10 @@
 """The reports in a real browser, with no network."""
 
 import math
-import os
-import shutil
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 from components.measure.series import Series
 from components.reports.run import render_html
@@ -15,6 +12,7 @@ from components.reports.sides import Side as ShownSide
 from components.reports.sides import Sides
 from components.reports.step_bars import step_bars
 from meshmark.results.run import AttemptResult, HostResult
+from tests.browser import CHROMIUM, chromium
 from tests.cli import meshmark_json
 from tests.components.campaigns.suites.suites import Nights
 from tests.components.gate.runs import AWKWARD, Bench, make_series
@@ -22,15 +20,13 @@ from tests.components.measure.test_causes import MATMUL, on_host, part, slowdown
 from tests.components.reports.samples import fleet, regressed_run
 from tests.toy_repository import ToyRepository
 
-CHROMIUM = os.environ.get("MESHMARK_CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium: install it, or name it in MESHMARK_CHROMIUM")
 
 
 @pytest.fixture(scope="module")
 def browser():
-    with sync_playwright() as playwright:
-        closed_off = ["--host-resolver-rules=MAP * ~NOTFOUND", "--no-proxy-server"]
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=closed_off)
+    with chromium() as opened:
+        yield opened
 
 
 @pytest.fixture
