@@ -99,7 +99,8 @@ class LiveRun(LiveCommand):
         deadline = time.monotonic() + seconds
         while not condition():
             if time.monotonic() > deadline or (self.process.poll() is not None and self.run.result()):
-                raise TimeoutError(f"run {self.id} never got there: {self.run.result() or self.progress()}")
+                seen = result.reason if (result := self.run.result()) else self.progress()
+                raise TimeoutError(f"run {self.id} never got there: {seen}")
             time.sleep(every)
 
     def wait_for_step(self, step: int, attempt: int = 0) -> None:

@@ -1,6 +1,7 @@
 import json
 import shlex
 import subprocess
+import sys
 import textwrap
 from pathlib import Path
 
@@ -172,3 +173,28 @@ def test_it_leaves_nothing_in_the_temporary_folder(tmp_path):
 
     assert run(program("never_joins"), env={"TMPDIR": str(folder)})["environment"]["observed"]
     assert not list(folder.rglob("observer.zip"))
+
+
+_SAMPLED_WHILE_IT_RETURNS = """
+import gc, sys, threading, time
+from trainer.observer.places import place_of
+
+def descend(depth):
+    return descend(depth - 1) if depth else time.sleep(0)
+
+def work():
+    while time.monotonic() < until:
+        descend(900)
+
+gc.callbacks.append(lambda phase, _: threading.get_ident() != worker.ident and time.sleep(1e-5))
+until = time.monotonic() + 1.5
+(worker := threading.Thread(target=work)).start()
+gc.set_threshold(5)
+while time.monotonic() < until - 0.5:
+    place_of(worker.ident, ())
+assert gc.isenabled()
+"""
+
+
+def test_a_collection_while_a_stack_is_read_does_not_crash_the_program():
+    assert subprocess.run([sys.executable, "-c", _SAMPLED_WHILE_IT_RETURNS], check=False).returncode == 0

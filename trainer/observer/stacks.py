@@ -9,7 +9,8 @@ import os
 import sys
 import threading
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
@@ -21,25 +22,34 @@ _JAX = (f"{os.sep}jax{os.sep}_src{os.sep}", f"{os.sep}jaxlib{os.sep}", f"{os.sep
 _MAIN_FRAMES, _OTHER_FRAMES = 24, 6
 
 
-def current_frames() -> dict[int, FrameType]:
-    """Before Python 3.12, a collection within the call can deadlock the process."""
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Python 3.11 makes a frame's object when it is asked for, which can start a collection. That lets the frame's own
+    thread go on and free it, and the process then crashes or deadlocks.
+    """
     if sys.version_info >= (3, 12) or not gc.isenabled():
-        return sys._current_frames()
+        yield
+        return
     gc.disable()
     try:
-        return sys._current_frames()
+        yield
     finally:
         gc.enable()
+
+
+def current_frames() -> dict[int, FrameType]:
+    with _no_collection():
+        return sys._current_frames()
 
 
 def frames_of(frame: FrameType | None) -> list[FrameType]:
     """The innermost first, without the observer's."""
     frames = []
-    while frame is not None:
-        if not frame.f_code.co_filename.startswith(_OWN):
+    with _no_collection():
+        while frame is not None:
             frames.append(frame)
-        frame = frame.f_back
-    return frames
+            frame = frame.f_back
+    return [each for each in frames if not each.f_code.co_filename.startswith(_OWN)]
 
 
 @functools.cache
