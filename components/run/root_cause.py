@@ -1,5 +1,6 @@
 """Of the hosts that have failed, which one failed first and why. When one host dies, its peers crash in turn."""
 
+import re
 import signal
 from dataclasses import dataclass
 
@@ -13,6 +14,7 @@ from meshmark.results.outcome import Outcome
 from trainer.records import EXIT_PREEMPTED
 
 _QUOTED_LINES = 10
+_CRASHED_THREAD = re.compile(r"Current thread 0x.*most recent call first")
 _IN_WORDS: dict[Cause | None, str] = {
     Cause.OUT_OF_MEMORY: "ran out of memory",
     Cause.DEVICE_BUSY: "found its device busy",
@@ -69,8 +71,10 @@ def root_cause(facts: Facts) -> Ending | Wait | None:
 
 
 def last_lines(seen: HostProgress | None) -> str:
-    lines = list(seen.tail)[-_QUOTED_LINES:] if seen else []
-    return "\n".join(f"  {printable(line.text)[:300]}" for line in lines)
+    """Or the first of the stack that Python's fault handler prints, which begins where the crash was."""
+    tail = [line.text for line in seen.tail] if seen else []
+    start = next((at for at, text in enumerate(tail) if _CRASHED_THREAD.match(text)), -_QUOTED_LINES)
+    return "\n".join(f"  {printable(text)[:300]}" for text in tail[start:][:_QUOTED_LINES])
 
 
 def _precedence(failure: _Failure, facts: Facts) -> tuple[bool, float]:

@@ -71,6 +71,15 @@ def test_a_programs_own_error_is_not_retried_and_quotes_its_last_lines():
     assert "Traceback" in ending.evidence
 
 
+def test_a_segmentation_fault_is_quoted_from_where_it_happened():
+    stack = [f'  File "train.py", line {number} in f' for number in range(30)]
+    lines = ["Fatal Python error: Segmentation fault", "Current thread 0x00007f (most recent call first):", *stack]
+
+    ending = decide(facts(51, [ended(139, 50)], [seen(*((48, line) for line in lines))], expectations=OPAQUE))
+
+    assert [line.strip() for line in ending.evidence.splitlines()] == [line.strip() for line in lines[1:11]]
+
+
 @pytest.mark.parametrize(
     ("status", "events"),
     [
