@@ -20,6 +20,7 @@ def main() -> int:
         changed = {"enable_tensorboard=false": "enable_tensorboard=true", "steps=1000": "steps=20"}
         workload = {"kind": "command", "command": [changed.get(word, word) for word in argv]}
         workload |= {"parser": "tensorboard", "logdir": str(folder / "out")}
+        del env["DECOUPLE_GCLOUD"]  # With it, MaxText writes no event files.
         spec = json.dumps({"hardware": {"hosts": 1}, "env": env, "workload": workload})
 
         def meshmark(*words: str, given: bytes = b"") -> bytes:

@@ -160,7 +160,9 @@ def early_shift(values: Sequence[float], *, tolerated: float, unjudged: int) -> 
 def jump(level: Baseline, value: float, *, tolerated: float) -> Shift | None:
     """One run that is too slow to be a spike, with any just before it that were nearly as slow but not judged."""
     size = value - level.centre
-    if size <= max(tolerated, JUMP, level.margin(1, ALARM_CHANCE)) or level.has_seen([value], size, ALARM_CHANCE):
+    # A few noisy runs give a huge margin, but none excuses twice the slowest of them.
+    noise = min(level.margin(1, ALARM_CHANCE), max(level.values) - level.centre + GROSS)
+    if size <= max(tolerated, JUMP, noise) or level.has_seen([value], size, ALARM_CHANCE):
         return None
     alike = takewhile(lambda each: each - level.centre > size * 3 / 4, reversed(level.values))
     return Shift(1 + len(list(alike)), size, level.usual_runs)

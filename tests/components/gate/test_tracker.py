@@ -239,6 +239,11 @@ def test_no_noise_excuses_twice_the_baseline_twice_in_a_row(history, slow):
     assert set(later) == {"regressed"}
 
 
+@pytest.mark.parametrize(("slow", "status"), [(1.525, Status.REGRESSED), (1.2, Status.SUSPECT)])
+def test_no_noise_excuses_one_run_at_twice_the_slowest_before_it(slow, status):
+    assert replay([0.5197, 0.5228, 0.6594, slow], min_runs=3)[-1].status is status
+
+
 @pytest.mark.parametrize("slow", [1.25, 2, 5])
 @pytest.mark.parametrize("every", [2, 3, 7])
 def test_a_much_slower_mode_that_appears_later_regresses_until_it_is_accepted(slow, every):
