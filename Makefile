@@ -62,9 +62,9 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 bench: $(READY)
-	@status=0; for name in $(ONLY); do \
-	  env -u PYTHONDONTWRITEBYTECODE $(BIN)/python -m benchmarks.$$name || status=1; \
-	done; exit $$status
+	@unmet=; for name in $(ONLY); do \
+	  env -u PYTHONDONTWRITEBYTECODE $(BIN)/python -m benchmarks.$$name || unmet="$$unmet $$name"; \
+	done; [ -z "$$unmet" ] || { echo "Missed or not measured:$$unmet"; exit 1; }
 
 pins: | $(BIN)/uv
 	$(BIN)/uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \

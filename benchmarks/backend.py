@@ -53,7 +53,7 @@ def one_round(client: Any) -> tuple[float, float, float]:
 
 def main(rounds: int) -> int:
     if not is_named("backend", "KF_PIPELINES_ENDPOINT"):
-        return 0
+        return 1
     endpoint = os.environ["KF_PIPELINES_ENDPOINT"]
     with site("gke-cpu-hello", *setup_words(), "--endpoint", endpoint):
         subprocess.run([sys.executable, "-m", "pipelines.compile"], check=True, capture_output=True)

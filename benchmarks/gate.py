@@ -151,13 +151,13 @@ def main() -> int:
     if stretches := [each for file in _histories.history_files() for each in _histories.healthy_stretches(file)]:
         scenarios = real_scenarios(stretches) + scenarios
     else:
-        print(f"Real histories are skipped. {_histories.WHERE_TO_GET}")
+        print(f"Real histories are not measured, so their targets are not met. {_histories.WHERE_TO_GET}")
     print(f"{'The gate':<71}{f'the first {SHARED} series':>30}")
     print(
         f"{'series':>51}" + "".join(f"{each:>10}" for each in ("target", "meshmark", "meshmark", "Otava", "fixed 5%"))
     )
     met = [_meets_target(scenario) for scenario in scenarios]
-    return int(not all(met))
+    return int(not (stretches and all(met)))
 
 
 if __name__ == "__main__":

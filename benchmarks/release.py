@@ -46,7 +46,7 @@ def release_s(*gang: str) -> float:
 
 def main() -> int:
     if not is_named("release"):
-        return 0
+        return 1
     times = {name: release_s(*gang) for name, gang in _GANGS.items()}
     each = ", ".join(f"{seconds:.1f} s for a {name}" for name, seconds in times.items())
     print(f"release: {each}; the target is at most {TARGET_S:g} s")
