@@ -16,6 +16,8 @@ os.environ.update(
     JAX_PLATFORMS="cpu",
 )
 
+os.environ.pop("PYTHONPATH", None)  # Programs under test would inherit it.
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
