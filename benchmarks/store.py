@@ -11,13 +11,15 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import chdir, contextmanager
 from functools import partial
 from pathlib import Path
+from timeit import timeit
 from typing import NamedTuple
 from unittest import mock
 
+import meshmark
 from benchmarks._live import MESHMARK
 from benchmarks._store import BENCHMARKS, NIGHTS, fill_store
 from components.core.blobs.base import read_each
@@ -43,6 +45,11 @@ _COMMANDS = (
     *("show latest", "show night3-5", "steps latest", "compare night3-5 night2-5", "history", "history --max-age=2d"),
     *("history --format=csv", "report", "experiments", "gc", "prune --older-than=2d", "prune --older-than=2d"),
 )
+_CALLS: dict[str, Callable[[str], object]] = {
+    "Python: show": lambda store: meshmark.show("latest", results=store),
+    "Python: history": lambda store: meshmark.history(results=store),
+    "Python: run, the pipeline": lambda store: meshmark.run(f"{store}/runs/night3-5/spec.json", {"results": store}),
+}
 
 
 class Cost(NamedTuple):
@@ -71,6 +78,9 @@ def _commands(small: str, large: str) -> bool:
     for command in _COMMANDS:  # The first prune reads each run, and the second has nothing to do.
         few, many = costs[command] = _cost(command, small), _cost(command, large)
         print(f"  {command:28}{few.seconds:6.1f} s {few.operations:7,}{many.seconds:8.1f} s {many.operations:7,}")
+    for label, call in _CALLS.items():
+        few_s, many_s = (timeit(partial(call, store), number=1) for store in (small, large))
+        print(f"  {label:28}{few_s:6.1f} s {'':7}{many_s:8.1f} s")
     pages = 2 * BENCHMARKS * NIGHTS // 1000 * large.startswith("s3")  # A bucket lists 1,000 names a request.
     met = {
         command: costs[command][1].operations <= costs[command][0].operations + pages

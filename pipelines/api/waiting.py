@@ -31,7 +31,7 @@ def await_result(blobs: Blobs, text: str, say: Callable[[str], None]) -> str:
         # The store is asked again, since the pipeline may have ended after that look.
         if not ledger and (link := _ended_on_kfp(text)) and not (ledger := _find(blobs, text, is_last=False)):
             raise UnavailableError(
-                f"Its pipeline has ended, and left no run in {blobs.uri()}. The report of its exit task says why: {link}"
+                f"Its pipeline ended with no run in {blobs.uri()}. The report of its exit task says why: {link}"
             )
         reason = why_abandoned(ledger) if ledger and not ledger.result() and not ledger.halted() else None
         if ledger and ledger.result():  # It may have come since the look above.
