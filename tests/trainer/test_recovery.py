@@ -125,6 +125,7 @@ def test_a_hung_host_is_the_one_least_far_along_and_dumps_its_stacks(configure, 
     config = configure(tmp_path, stall_s=2, drills=(Drill(kind="hang", host=1, step=2),))
     with gang(config, hosts=2) as (waiting, hung):
         hung.wait_for('"place":"inject_fault (')
+        hung.wait_for('"step":2,"phase":"input"')  # Its stacks may come before its next heartbeat.
         waiting.wait_for('"step":2,"phase":"step"')
     assert [(beat.step, beat.phase) for beat in hung.records(Heartbeat)][-1] == (2, "input")
 
