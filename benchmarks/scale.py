@@ -16,7 +16,7 @@ _CHATTER = "A line such as a framework logs while it trains, padded to a hundred
 
 def _program(*, hosts: int = 2, steps: int = 100, megabytes: int = 0) -> list[str]:
     """Hosts that only print, so that all of the time is meshmark's own."""
-    step = '{"step": %.0f, "step_time_s": 0.5, "loss": 2.5}'
+    step = '{"step": %.0f, "step_time_s": 1e-9, "loss": 2.5}'
     script = f"yes '{_CHATTER}' | head -n {megabytes * 10_000 // hosts}; seq -f '{step}' {steps}"
     workload = {"kind": "command", "command": script, "parser": "json", "steps": steps}
     return [f"hardware.hosts={hosts}", f"workload={json.dumps(workload)}"]
