@@ -24,15 +24,15 @@ _LONGEST_PAUSE_S = 5.0
 
 def await_result(blobs: Blobs, text: str, say: Callable[[str], None]) -> str:
     """Returns the run's or the campaign's own id, once it has a result."""
-    began, ledger, said = time.monotonic(), None, ""
+    began, ledger, link, said = time.monotonic(), None, None, ""
     while True:
         waited = time.monotonic() - began
         ledger = ledger or _find(blobs, text, is_last=waited > TO_OPEN_S)
-        # The store is asked again, since the pipeline may have ended after that look.
-        if not ledger and (link := _ended_on_kfp(text)) and not (ledger := _find(blobs, text, is_last=False)):
+        if not ledger and link:  # It had ended before that look.
             raise UnavailableError(
                 f"Its pipeline ended with no run in {blobs.uri()}. The report of its exit task says why: {link}"
             )
+        link = None if ledger else _ended_on_kfp(text)
         reason = why_abandoned(ledger) if ledger and not ledger.result() and not ledger.halted() else None
         if ledger and ledger.result():  # It may have come since the look above.
             return ledger.id

@@ -47,7 +47,8 @@ class Backend:
         return self._runs[-1]
 
     def recent_runs(self):
-        return self.client.list_runs(page_size=50, sort_by="created_at desc").runs or ()
+        experiment = self.client.get_experiment(experiment_name=EXPERIMENT).experiment_id
+        return self.client.list_runs(experiment_id=experiment, page_size=50, sort_by="created_at desc").runs or ()
 
     def runs_of(self, schedule_id):
         return [run for run in reversed(self.recent_runs()) if run.recurring_run_id == schedule_id]

@@ -87,11 +87,15 @@ class GangReader:
     def _restore_deletion_times(self, gang: Gang, deleted: Sequence[Object]) -> None:
         """Once a pod has stopped, the kubelet deletes it again with no grace period, which moves the time to then."""
         new = [each for each in deleted if each["uid"] not in self._deletions]
-        moved = [each["uid"] for each in new if not each.get(_GRACE)]
+        moved = {each["uid"] for each in new if not each.get(_GRACE)}
         signals = self._events(gang, 0, _SIGNALLED) if moved else ()
-        signalled = {event["involvedObject"].get("uid"): event.get("firstTimestamp") for event in signals}
+        signalled = {
+            uid: event.get("firstTimestamp")
+            for event in signals
+            if (uid := event["involvedObject"].get("uid")) in moved
+        }
         for each in new:
-            due = (each["uid"] in moved and signalled.get(each["uid"])) or each["deletionTimestamp"]
+            due = signalled.get(each["uid"]) or each["deletionTimestamp"]
             self._deletions[each["uid"]] = {"deletionTimestamp": due, _GRACE: each.get(_GRACE, 0)}
         for each in deleted:
             each.update(self._deletions[each["uid"]])
