@@ -198,3 +198,26 @@ assert gc.isenabled()
 
 def test_a_collection_while_a_stack_is_read_does_not_crash_the_program():
     assert subprocess.run([sys.executable, "-c", _SAMPLED_WHILE_IT_RETURNS], check=False).returncode == 0
+
+
+_SAMPLED_WHILE_IT_WORKS = """
+import itertools, time
+from trainer.observer.compilations import Compilations
+from trainer.observer.host import Channel
+from trainer.observer.sampler import Sampler
+
+time.thread_time = itertools.count(0, 0.001).__next__  # Each sample seems to take a millisecond.
+(sampler := Sampler(Channel(stacks_every_s=60), Compilations(print))).start()
+until = time.monotonic() + 2
+while time.monotonic() < until:
+    pass
+sampler.finish()
+"""
+
+
+def test_samples_that_hold_up_the_program_grow_rarer():
+    lines = subprocess.check_output([sys.executable, "-c", _SAMPLED_WHILE_IT_WORKS], text=True).splitlines()
+    places = [place for line in lines for place in json.loads(line.partition(" ")[2])["places"]]
+
+    assert 0 < sum(len(place["at_ms"]) for place in places) < 40  # At the shortest period, 150.
+    assert sum(sum(place["lasting_us"]) for place in places) > 1e6

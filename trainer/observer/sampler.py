@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 _MOST_LINES = 1000  # For a whole host.
 _MOST_IN_A_RECORD = 250
 _SHORTEST_PERIOD_S, _USUAL_PERIOD_S, _PROFILED_PERIOD_S = 0.008, 0.025, 0.002
+# A sample stops a main thread that runs Python, and costs one that waits nothing.
+_MOST_SHARE_TAKEN, _MOST_COST_S, _SAMPLES_AVERAGED = 0.003, 0.001, 8
 _SHORTEST_PAUSE_S = 0.001  # Shorter ones are added up first.
 
 
@@ -44,6 +46,7 @@ class Sampler:
         self._began_at = self._sent_at = time.time()
         self._pause_began_at = self._paused_s = 0.0
         self._pauses = [0, 0]  # The short and the long ones that no sample has yet.
+        self._cost_s = 0.0  # What recent samples took from the program, on average.
         self._has_ended = False
         self._profiling: Profiling | None = None
         if asked := os.environ.get(PROFILE_VARIABLE):
@@ -75,18 +78,20 @@ class Sampler:
         age, whole = now - max(self._began_at, self._compilations.new_at), now - self._began_at
         if self._profiling:
             return max(_PROFILED_PERIOD_S, whole / 10_000)
-        return max(_SHORTEST_PERIOD_S, min(age / 200, _USUAL_PERIOD_S), age / 2000, whole / 8000)
+        harmless = self._cost_s / _MOST_SHARE_TAKEN
+        return max(_SHORTEST_PERIOD_S, harmless, min(age / 200, _USUAL_PERIOD_S), age / 2000, whole / 8000)
 
     def _run(self, sleep: Any) -> None:
         with suppress(Exception):
             main_clock, last = time.pthread_getcpuclockid(self._main), time.time()
             while True:
-                waits, worked_s = _waits(), time.clock_gettime(main_clock)
+                waits, worked_s, own_s = _waits(), time.clock_gettime(main_clock), time.thread_time()
                 due = time.time() + self._period(last) * self._random.uniform(0.5, 1.5)
                 sleep(max(0.0, due - time.time()))
                 now, place = time.time(), place_of(self._main, self._compilations.lines)
-                # It waited for the interpreter's lock, which the main thread gave up only further on.
-                is_past = _waits() > waits + 1 and now - due < min(
+                has_waited = _waits() > waits + 1  # For the interpreter's lock.
+                # The main thread gave that up by itself, and so only further on.
+                is_past = has_waited and now - due < min(
                     sys.getswitchinterval(), time.clock_gettime(main_clock) - worked_s
                 )
                 with self._lock:
@@ -94,6 +99,8 @@ class Sampler:
                         return
                     self._add(Place(HOST) if is_past and not self._profiling else place, now, now - last, now - due)
                     last = time.time() if self._profiling and self._profiling.has_paused_to_summarise() else now
+                cost_s = min(time.thread_time() - own_s, _MOST_COST_S) if has_waited and place.kind == HOST else 0.0
+                self._cost_s += (cost_s - self._cost_s) / _SAMPLES_AVERAGED
 
     def _add(self, place: Place, now: float, seconds: float, late: float) -> None:
         self._on_collection("stop", None)  # The lock is mostly handed over just before a pause's end is noted.
