@@ -61,7 +61,7 @@ def _compare(case: Slowdown) -> dict[str, Any]:
     return found
 
 
-def _judge(case: Slowdown) -> bool | None:
+def judge(case: Slowdown) -> bool | None:
     """None if it did not slow the program enough to count."""
     found = _compare(case)
     judged = [each for each in found["trials"] if each["metrics"] and not each["left_out"]]
@@ -87,7 +87,7 @@ def main(words: Sequence[str]) -> int:
         print(f"Set {_PUBLIC} to the folder `examples` of github.com/jax-ml/jax. Without it, the target is not met.")
     chosen = [each for each in SLOWDOWNS if {*words} <= {each.program.name, each.cause}]
     judged = [
-        each for each in map(_judge, (e for e in chosen if has_public or not e.program.is_public)) if each is not None
+        each for each in map(judge, (e for e in chosen if has_public or not e.program.is_public)) if each is not None
     ]
     print(f"The first cause and its size are right in {sum(judged)} of {len(judged)}. Target: 90% of {_FEWEST}.")
     alike = [_compare(Slowdown(program, "", "", edits=edits)) for program, edits in _REFACTORINGS if not words]
