@@ -69,6 +69,8 @@ class Console:
 
     def report(self, run):
         self.open(f"runs/details/{run.id}")
+        # A node that is clicked before the run's metadata has loaded opens a panel that stays empty.
+        self.page.locator('[data-id="task.clean-up"]').get_by_test_id("execution-icon-active").wait_for()
         self.page.locator('[data-id="artifact.clean-up.report"]').click()
         self.press("Visualization")
         return self.page.frame_locator("iframe").locator("body")
