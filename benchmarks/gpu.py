@@ -4,7 +4,6 @@ It needs an H100 and JAX for CUDA. Words on the command line choose among observ
 """
 
 import json
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -66,7 +65,7 @@ def trainer() -> bool:
 
 
 def main(words: Sequence[str]) -> int:
-    if not shutil.which("nvidia-smi") or "H100" not in subprocess.getoutput("nvidia-smi -L"):
+    if "H100" not in subprocess.getoutput("nvidia-smi -L"):
         print(f"Not measured, for want of an H100: the observer and causes on a GPU, and {_LEAST_MFU:.0%} MFU.")
         return 1
     met = [part() for part in (observer, causes, trainer) if not words or part.__name__ in words]
