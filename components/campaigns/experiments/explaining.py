@@ -1,6 +1,7 @@
 """Once an experiment has found a slowdown: the profiled trials that it adds, and the causes in its result."""
 
 from collections.abc import Callable, Sequence
+from statistics import median
 from typing import Any
 
 from components.campaigns.experiments.findings import Findings
@@ -10,7 +11,7 @@ from components.campaigns.policy import FinishedTrial
 from components.measure.causes.explain import Slowdown, Worse
 from components.measure.causes.programs import same_program
 from components.measure.causes.side import Side
-from components.spec.metrics import ELAPSED
+from components.spec.metrics import ELAPSED, FROM_STEP_TIME, STEP_TIME
 from components.store.campaign import Plan
 from meshmark.results.experiment import MetricChange, Verdict
 
@@ -28,10 +29,29 @@ def slowdown_of(found: Findings, tried: Sequence[Tried], trials: Sequence[Finish
     if metrics[found.metric].is_unsteady or not slower or slower[0].name != found.metric:
         return None
     works = work_of([next(each for own, each in tried if own == name and each.metrics) for name in found.compared])
-    before, after = found.compared
-    return Slowdown.of(
-        _side(before, found, trials), _side(after, found, trials, works[1] / works[0] if works else 1), slower
+    before = _side(found.compared[0], found, trials)
+    after = _side(found.compared[1], found, trials, works[1] / works[0] if works else 1)
+    if slower[-1].name in FROM_STEP_TIME:
+        slower += _with_bursts(slower[-1], before, after)
+    return Slowdown.of(before, after, slower)
+
+
+def _with_bursts(worse: Worse, before: Side, after: Side) -> list[Worse]:
+    """The elapsed time's change, if every later trial has more time outside its median step than any earlier one.
+
+    The median can settle an experiment before the elapsed time does, and it misses what only some steps pay for.
+    """
+    if not all({STEP_TIME, ELAPSED} <= each.metrics.keys() for each in (*before.results, *after.results)):
+        return []
+    old, new = (
+        [(each.metrics[ELAPSED] - each.metrics[STEP_TIME]) / side.work for each in side.results]
+        for side in (before, after)
     )
+    if (least := min(new) - max(old)) <= 0:
+        return []
+    step, elapsed = (median(each.metrics[name] for each in before.results) for name in (STEP_TIME, ELAPSED))
+    change = (step * worse.change + median(new) - median(old)) / elapsed
+    return [Worse(ELAPSED, elapsed, change, (step * worse.least + least) / elapsed)]
 
 
 def next_to_profile(

@@ -101,3 +101,26 @@ def test_a_bisection_finds_a_slowdown_that_only_the_clock_shows():
     result, _ = concluded(lambda commit: timed(1, 1 + (commit >= "3")), criteria=criteria, **BISECTION)
 
     assert result.culprit == "3"
+
+
+@pytest.mark.parametrize(
+    ("elapsed", "size"),
+    [([1.4, 1.6, 1.9], "600 ms a step (+60%)"), ([1.1, 1.3, 1.5], "200 ms a step (+20%)")],
+    ids=["in every trial", "by chance"],
+)
+def test_a_slowdown_includes_bursts_although_the_median_step_settled_it(elapsed, size):
+    spec, slow = load_spec("workload: {kind: command, command: x}"), iter(elapsed)
+
+    result, ran = concluded(
+        lambda side: timed(1, 1) if side == "a" else timed(1.2, next(slow)),
+        criteria=plan_ab(spec, spec, Budget())[1].criteria,
+    )
+
+    assert (len(ran), result.metrics["elapsed_per_step_s"].verdict) == (6, "inconclusive")
+    assert result.reason.startswith(f"Slower by {size}")
+
+
+def test_a_culprit_has_the_size_of_its_bursts_too():
+    result, _ = concluded(lambda commit: timed(1.2, 1.6) if commit >= "3" else timed(1, 1), **BISECTION)
+
+    assert "is slower by 600 ms a step (+60%)" in result.reason
