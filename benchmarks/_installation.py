@@ -1,6 +1,5 @@
 """A real installation, which KUBECONFIG and MESHMARK_TEST_SETUP name, as for `make test-kfp`."""
 
-import json
 import os
 import shlex
 import subprocess
@@ -9,9 +8,9 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import chdir, contextmanager
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from benchmarks._live import MESHMARK
+from benchmarks._command import MESHMARK, meshmark
 
 T = TypeVar("T")
 
@@ -20,13 +19,6 @@ def is_named(benchmark: str, *variables: str) -> bool:
     if missing := [name for name in ("MESHMARK_TEST_SETUP", *variables) if name not in os.environ]:
         print(f"{benchmark}: not measured, since {' and '.join(missing)} must name an installation (docs/testing.md)")
     return not missing
-
-
-def meshmark(*words: str) -> Any:
-    done = subprocess.run([MESHMARK, *words, "--json"], capture_output=True, text=True, check=False)
-    if done.returncode:
-        raise SystemExit(f"`meshmark {shlex.join(words)}` exited with {done.returncode}:\n{done.stdout}{done.stderr}")
-    return json.loads(done.stdout)
 
 
 def setup_words() -> list[str]:

@@ -3,7 +3,6 @@
 import json
 import os
 import subprocess
-import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,11 +11,10 @@ from typing import Any, Self
 
 import psutil
 
+from benchmarks._command import MESHMARK
 from components.core.blobs.store import open_blobs
 from components.store.progress import Progress, read_progress
 from components.store.run import Run
-
-MESHMARK = str(Path(sys.executable).parent / "meshmark")
 
 # A model that compiles in a second or two. The delay leaves time to interfere, and does not change the arithmetic.
 SMALL_LLM = (

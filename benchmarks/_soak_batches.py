@@ -16,7 +16,8 @@ from unittest import mock
 
 import psutil
 
-from benchmarks._live import MESHMARK, LiveCommand
+from benchmarks._command import MESHMARK
+from benchmarks._live import LiveCommand
 from benchmarks._repository import commit_all, git
 from components.core.blobs.store import open_blobs
 from components.store.campaign import Experiment, Suite

@@ -15,7 +15,8 @@ from unittest import mock
 
 import psutil
 
-from benchmarks._live import MESHMARK, LiveCommand
+from benchmarks._command import MESHMARK
+from benchmarks._live import LiveCommand
 from benchmarks._repository import commit_all, git
 from benchmarks._soak_batches import ENDINGS, HOST_SIGNALS, Batch, differences, leftovers, stop, unfinished
 

@@ -6,7 +6,7 @@ import subprocess
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from benchmarks._live import MESHMARK
+from benchmarks._command import MESHMARK
 from components.campaigns.closing import publish
 from components.campaigns.suites.load import load_suite
 from components.core.blobs.folder import Folder

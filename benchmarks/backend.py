@@ -12,7 +12,8 @@ import kfp
 import yaml
 from kfp import compiler, dsl
 
-from benchmarks._installation import is_named, meshmark, setup_words, site, until
+from benchmarks._command import meshmark
+from benchmarks._installation import is_named, setup_words, site, until
 
 ROUNDS = 3
 # 30% under the 4.51 of a DAG in which planning and launching are tasks of their own.

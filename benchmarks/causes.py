@@ -4,11 +4,9 @@ The true size is the difference in elapsed time between the judged trials, of wh
 Words on the command line choose the cases whose program or cause they name.
 """
 
-import json
 import os
 import re
 import shutil
-import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -16,7 +14,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from benchmarks._live import MESHMARK
+from benchmarks._command import meshmark
 from benchmarks._slowdowns import ATTENTION, MLP, SLOWDOWNS, Edit, Program, Slowdown
 
 _OWN = Path(__file__).parent / "slowed"
@@ -45,7 +43,7 @@ def _write(program: Program, folder: Path, call: str = "", edits: Sequence[Edit]
     )
 
 
-def _compare(case: Slowdown) -> dict[str, Any]:
+def _compare(case: Slowdown) -> Any:
     program = case.program
     with tempfile.TemporaryDirectory() as name:
         _write(program, Path(name, "a"))
@@ -54,11 +52,7 @@ def _compare(case: Slowdown) -> dict[str, Any]:
         words = ["workload.kind=command", f"workload.command={start % 'a'}", "hardware.hosts=1", *program.settings]
         for setting in (f"workload.command={case.prefix}{start % 'b'}", *case.settings):
             words += ["-b", setting]
-        command = [MESHMARK, "ab", "{hardware: {devices_per_host: 1}}", *words, "--json"]
-        done = subprocess.run(command, cwd=name, capture_output=True, text=True, check=False)
-    found: dict[str, Any] = json.loads(done.stdout or "{}")
-    assert "trials" in found, done.stderr
-    return found
+        return meshmark("ab", "{hardware: {devices_per_host: 1}}", *words, cwd=name, must_pass=False)
 
 
 def judge(case: Slowdown) -> bool | None:

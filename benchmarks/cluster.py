@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
 
+from benchmarks._command import MESHMARK
 from components.connect.kubernetes import connect
 from components.core.blobs.store import open_blobs
 from components.core.clients.kubernetes.api import THREADS, Api
@@ -105,7 +106,7 @@ def _seconds(argv: list[str], folder: str, expected: str) -> float:
 def _readiness_s(folder: str) -> float:
     pods = _fill_cluster()
     # One host too many, so that the check must account for every node and pod.
-    check = [str(Path(sys.executable).with_name("meshmark")), "check", "gke-cpu-hello", "--json"]
+    check = [MESHMARK, "check", "gke-cpu-hello", "--json"]
     check += ["hardware={accelerator: a2-highgpu-8g, hosts: 501, devices_per_host: 8}"]
     check += [f"image.ref=example.com/i@sha256:{'0' * 64}"]
     listing = ["kubectl", "get", "nodes,pods", "--all-namespaces", "--output=json"]

@@ -10,6 +10,7 @@ from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
+from benchmarks._command import MESHMARK
 from benchmarks._repository import commit_all, git
 
 _COMMITS, _BROKEN, _SLOW = 16, 9, 12  # Counted from 1.
@@ -35,7 +36,7 @@ for number in range(1, 61):
 
 
 def _meshmark(*words: str) -> tuple[int, dict[str, Any]]:
-    command = [str(Path(sys.executable).with_name("meshmark")), *words, "--json"]
+    command = [MESHMARK, *words, "--json"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     return done.returncode, json.loads(done.stdout)
 

@@ -3,9 +3,7 @@
 Words on the command line choose among `simulated`, `faults`, `healthy` and `smallest`.
 """
 
-import json
 import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -15,8 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks._command import meshmark
 from benchmarks._fleet import Fault, Fleet, random_fault
-from benchmarks._live import MESHMARK
 from benchmarks._namespaces import Network, network
 from trainer.diagnosis.rounds import Layout
 
@@ -27,8 +25,8 @@ Diagnose = Callable[[Sequence[Fault]], list[Fault]]
 
 def _for_real(net: Network, folder: str, faults: Sequence[Fault]) -> list[Fault]:
     net.shape(faults)
-    began, command = time.monotonic(), [MESHMARK, "diagnose", "hello", *net.overrides, "--json"]
-    result = json.loads(subprocess.run(command, cwd=folder, capture_output=True, check=False).stdout)
+    began = time.monotonic()
+    result = meshmark("diagnose", "hello", *net.overrides, cwd=folder, must_pass=False)
     assert "suspects" in result, result
     assert all(each["node"] == f"node-{each['host']}" for each in result["suspects"])
     found = [

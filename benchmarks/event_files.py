@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import _maxtext
-from benchmarks._live import MESHMARK
+from benchmarks._command import MESHMARK
 from benchmarks._offline import LOOPBACK_ONLY
 
 _MOST_APART = 0.03

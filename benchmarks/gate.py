@@ -12,12 +12,12 @@ from random import Random
 from statistics import fmean, median
 
 from benchmarks import _histories, _noise, _otava
+from benchmarks._command import MESHMARK
 
 SERIES = 2000  # For a simulated row that has a target.
 UNTARGETED_SERIES = 300
 SHARED = 100  # Otava is too slow for them all, so the contestants meet on the first few.
 _SEED = 2026
-_MESHMARK = Path(sys.executable).with_name("meshmark")
 _ONE_PERCENT = _noise.normal(0.01)
 # Checkpoints and loading add this share of a step to the elapsed time, and vary far more than steps do.
 _BETWEEN_STEPS, _PAUSE_NOISE = 0.1, 0.15
@@ -113,7 +113,7 @@ def by_meshmark(cases: Cases, clocks: Sequence[list[float]] = ()) -> Flags:
         for run, value in enumerate(values)
     ]
     table = "\n".join(["name,time,step_time_s,elapsed_per_step_s", *rows])
-    printed = subprocess.check_output([_MESHMARK, "analyze", "-", "--json"], input=table, text=True)
+    printed = subprocess.check_output([MESHMARK, "analyze", "-", "--json"], input=table, text=True)
     flags = (row["regressed"] for row in json.loads(printed))
     return [list(islice(flags, len(values)))[first:] for values, first in cases]
 

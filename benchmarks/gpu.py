@@ -3,7 +3,6 @@
 It needs an H100 and JAX for CUDA. Words on the command line choose among observer, causes and trainer.
 """
 
-import json
 import subprocess
 import sys
 import tempfile
@@ -11,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from benchmarks._live import MESHMARK
+from benchmarks._command import meshmark
 from benchmarks._slowdowns import MLP, Program, Slowdown
 from benchmarks.causes import judge
 
@@ -27,13 +26,9 @@ _SLOWDOWNS = (
 )
 
 
-def _run(*words: str) -> dict[str, Any]:
+def _run(*words: str) -> Any:
     with tempfile.TemporaryDirectory() as folder:
-        command = [MESHMARK, "run", "{hardware: {hosts: 1}}", *words, "--json"]
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
-    result: dict[str, Any] = json.loads(done.stdout or "{}")
-    assert "outcome" in result, done.stderr
-    return result
+        return meshmark("run", "{hardware: {hosts: 1}}", *words, cwd=folder, must_pass=False)
 
 
 def observer() -> bool:

@@ -9,6 +9,7 @@ import time
 from array import array
 from pathlib import Path
 
+from benchmarks._command import MESHMARK
 from components.core.blobs.folder import Folder
 from components.gate.index import Entry
 from components.gate.replay import MOST_READ
@@ -21,7 +22,6 @@ from meshmark.results.run import HostResult, Result
 STORED_RUNS = 10_000
 HOSTS, STEPS = 1024, 1000
 _LARGEST_REPORT = 2_000_000
-_MESHMARK = Path(sys.executable).with_name("meshmark")
 _PROGRAM = """
 for step in 1 2 3 4 5 6 7; do echo "{\\"step\\": $step, \\"step_time_s\\": $TIME}"; done
 echo "{\\"step\\": 8, \\"step_time_s\\": ${LAST:-$TIME}}"
@@ -38,7 +38,7 @@ class CountingFolder(Folder):
 
 def run_pipeline(folder: Path, *overrides: str) -> tuple[int, Result]:
     spec = json.dumps({"results": str(folder), "workload": {"kind": "command", "command": _PROGRAM, "parser": "json"}})
-    done = subprocess.run([_MESHMARK, "run", spec, *overrides, "--json"], capture_output=True, cwd=folder, check=False)
+    done = subprocess.run([MESHMARK, "run", spec, *overrides, "--json"], capture_output=True, cwd=folder, check=False)
     return done.returncode, Result.model_validate_json(done.stdout)
 
 

@@ -5,7 +5,6 @@ one clock times them all: the arrival of their step lines. Everything runs in a 
 """
 
 import contextlib
-import json
 import os
 import re
 import signal
@@ -18,7 +17,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from benchmarks import _maxtext
-from benchmarks._live import MESHMARK
+from benchmarks._command import meshmark
 from benchmarks._offline import LOOPBACK_ONLY
 from components.spec.load import load_spec
 from components.workloads.registry import open_workload
@@ -148,8 +147,7 @@ def race(venv: Path, hosts: int, turns: int, targets: dict[str, float]) -> list[
 def share_of_matmul_rate() -> bool:
     """By a run's own metrics: its median step, against its best trial of square matmuls."""
     with tempfile.TemporaryDirectory() as folder:
-        command = [MESHMARK, "run", REFERENCE_SHAPE, "hardware={hosts: 1}", "workload.steps=20", "--json"]
-        metrics = json.loads(subprocess.run(command, cwd=folder, capture_output=True, check=True).stdout)["metrics"]
+        metrics = meshmark("run", REFERENCE_SHAPE, "hardware={hosts: 1}", "workload.steps=20", cwd=folder)["metrics"]
     share = metrics["tflops_per_device"] / metrics["matmul_tflops_per_device"]
     return judge("FLOP/s over the machine's matmul rate", [share], least=0.85)
 

@@ -2,12 +2,11 @@
 
 import json
 import statistics
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks._live import MESHMARK
+from benchmarks._command import meshmark
 
 ROUNDS = 24
 MOST_OF_A_STEP, MOST_AT_START_S = 0.005, 0.05
@@ -38,8 +37,7 @@ def measure(folder: Path, *, observe: bool) -> tuple[float, float]:
     command = f'exec {sys.executable} train.py "$(stat -c %.9Z "$MESHMARK_OUTPUT")"'
     workload = {"kind": "command", "command": command, "parser": "json", "observe": observe}
     spec = {"hardware": {"hosts": 1, "devices_per_host": 1}, "workload": workload, "record": False}
-    done = subprocess.run([MESHMARK, "run", json.dumps(spec), "--json"], cwd=folder, capture_output=True, check=True)
-    if json.loads(done.stdout)["environment"]["observed"] != observe:
+    if meshmark("run", json.dumps(spec), cwd=folder)["environment"]["observed"] != observe:
         raise SystemExit("the observer was not where it was meant to be")
     start_s, step_s = json.loads((folder / "measured").read_text())
     return start_s, step_s

@@ -8,7 +8,7 @@ import tempfile
 import time
 from collections.abc import Callable
 
-from benchmarks._live import MESHMARK
+from benchmarks._command import MESHMARK
 
 ROUNDS = 15
 TARGET = 2.0

@@ -8,7 +8,7 @@ import time
 from contextlib import chdir
 from pathlib import Path
 
-from benchmarks._live import MESHMARK
+from benchmarks._command import MESHMARK
 from benchmarks._repository import commit_all, git
 
 TARGET = 1.3

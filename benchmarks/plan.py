@@ -8,6 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks._command import MESHMARK
 from benchmarks._offline import LOOPBACK_ONLY
 
 _XPK = "xpk==1.16.0"
@@ -43,7 +44,7 @@ def _seconds(argv: list[str], folder: str) -> float:
 
 def main() -> int:
     ours = [
-        str(Path(sys.executable).with_name("meshmark")),
+        MESHMARK,
         "plan",
         "{target: {kind: jobset, queue: multislice-queue}}",
     ]

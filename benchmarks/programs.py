@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from benchmarks._live import MESHMARK
+from benchmarks._command import MESHMARK
 
 ROOT = Path(__file__).parent.parent
 LIBRARIES = ("tqdm", "keras", "flax")

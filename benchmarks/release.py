@@ -5,8 +5,8 @@ import subprocess
 import sys
 import time
 
-from benchmarks._installation import is_named, meshmark, setup_words, site, until
-from benchmarks._live import MESHMARK
+from benchmarks._command import MESHMARK, meshmark
+from benchmarks._installation import is_named, setup_words, site, until
 
 TARGET_S = 10.0
 _PROGRAM = ("workload.kind=command", "workload.command=sleep 5; date +%s.%N", "target.cpu=100m")

@@ -8,7 +8,7 @@ import tempfile
 import time
 from collections.abc import Callable
 
-from benchmarks._live import MESHMARK
+from benchmarks._command import MESHMARK
 
 _FACTOR = 10
 _CHATTER = "A line such as a framework logs while it trains, padded to a hundred bytes " + "." * 24

@@ -10,7 +10,8 @@ from collections import Counter
 from pathlib import Path
 
 from benchmarks import _soak_batches, _soak_jax
-from benchmarks._live import MESHMARK, SMALL_LLM, LiveRun
+from benchmarks._command import MESHMARK
+from benchmarks._live import SMALL_LLM, LiveRun
 from components.store.attempts import Attempt
 
 RUNS, FAULTS_A_RUN = 10, 6

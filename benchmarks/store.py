@@ -20,7 +20,7 @@ from typing import NamedTuple
 from unittest import mock
 
 import meshmark
-from benchmarks._live import MESHMARK
+from benchmarks._command import MESHMARK
 from benchmarks._store import BENCHMARKS, NIGHTS, fill_store
 from components.core.blobs.base import read_each
 from components.core.blobs.bucket import Bucket

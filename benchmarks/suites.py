@@ -12,7 +12,7 @@ import time
 from contextlib import chdir
 from pathlib import Path
 
-from benchmarks._live import MESHMARK
+from benchmarks._command import MESHMARK
 from benchmarks._store import BENCHMARKS, NIGHTS, fill_store
 from components.campaigns.suites.load import load_suite
 
