@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 
 import pytest
@@ -17,6 +18,8 @@ os.environ.update(
 )
 
 os.environ.pop("PYTHONPATH", None)  # Programs under test would inherit it.
+# A shell's `&` has SIGINT ignored, and they would inherit that too.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
