@@ -16,7 +16,8 @@ from tests.standins.iam import PROJECT_WIDE, ROLES
 CLOUD_PRESETS = [name for name in presets() if not load_spec(name, site="").target.is_local]
 BATCH = "target.log_delay=1ms target.log_reads_per_minute=60"
 # What the user must say, and what keeps a test from waiting.
-WORDS = {"maxtext-v5e-256": "image.base=example.com/maxtext", "batch-t4": BATCH, "batch-t4-torch": BATCH}
+WORDS = {name: BATCH for name in CLOUD_PRESETS if name.startswith("batch")}
+WORDS["maxtext-v5e-256"] = "image.base=example.com/maxtext"
 SMALL_MAXTEXT = "maxtext-v5e-256 hardware.accelerator=v5litepod-8 image.base=example.com/maxtext"
 OWN_VMS = "target.service_account=vms@demo.iam.gserviceaccount.com secrets.HUB=gsm:hub"
 
