@@ -5,12 +5,16 @@ import math
 import operator
 import re
 import time
+from bisect import bisect_left, bisect_right, insort
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
+from itertools import compress
 
 from tests.standins.discovery import GoogleStandIn, ServiceError, Violation
 
 _TOKEN = re.compile(r'\s*(?:(AND|OR|\(|\))|([\w.]+)(=~|>=|<=|=|:)("[^"\\]*"|[A-Z]+))')
+_TIME, _PLACE = operator.itemgetter("timestamp"), operator.itemgetter("timestamp", "insertId")
 _SEVERITIES = ["DEFAULT", "DEBUG", "INFO", "NOTICE", "WARNING", "ERROR", "CRITICAL"]
 _OPERATORS = {
     "=": operator.eq,
@@ -31,7 +35,7 @@ class CloudLogging(GoogleStandIn):
 
     def __init__(self):
         super().__init__()
-        self.entries = []
+        self.entries = []  # Oldest first.
         self.task_id = "{}-group0-{}"  # Batch's documentation also shows task/UID-group0-N/0/0.
         self.quota = math.inf  # Reads that are answered in any minute. A refused one does not count.
         self.answered_at = []
@@ -40,7 +44,8 @@ class CloudLogging(GoogleStandIn):
 
     def write(self, job, task, text, *, at=None, source="task", severity="INFO"):
         with self.lock:
-            self.entries.append(
+            insort(
+                self.entries,
                 {
                     "logName": f"projects/{job['name'].split('/')[1]}/logs/batch_{source}_logs",
                     "labels": {"job_uid": job["uid"], "task_id": self.task_id.format(job["uid"], task)},
@@ -48,7 +53,8 @@ class CloudLogging(GoogleStandIn):
                     "insertId": f"{len(self.entries):08}",
                     "severity": severity,
                     **_payload(text),
-                }
+                },
+                key=_PLACE,
             )
 
     def entries_list(self, call):
@@ -62,8 +68,8 @@ class CloudLogging(GoogleStandIn):
         self.answered_at.append(time.time())
         if (first := int(body.get("pageToken", -self.empty_pages))) < 0:
             return {"nextPageToken": str(first + 1)}
-        found = filter(_parse(body["filter"]), self.entries)
-        ordered = sorted(found, key=lambda x: (x["timestamp"], x["insertId"]), reverse=body["orderBy"].endswith("desc"))
+        found = _parse(body["filter"])(self.entries)
+        ordered = found[::-1] if body["orderBy"].endswith("desc") else found
         last = first + min(body["pageSize"], self.page_size)
         reply = {"entries": ordered[first:last], "nextPageToken": last < len(ordered) and str(last)}
         return {key: value for key, value in reply.items() if value}
@@ -79,6 +85,7 @@ def _payload(line):
 
 
 def _parse(text):
+    """A function from entries to those that match."""
     if _TOKEN.sub("", text):
         raise Violation(f"Cannot parse the filter {text}")
     tokens = [match[1] or match.groups()[1:] for match in _TOKEN.finditer(text)]
@@ -88,10 +95,10 @@ def _parse(text):
         while tokens[:1] == [word]:
             del tokens[0]
             parts.append(part())
-        return parts[0] if len(parts) == 1 else lambda entry: combine(each(entry) for each in parts)
+        return parts[0] if len(parts) == 1 else partial(combine, parts)
 
     def expression():  # Unlike in most languages, OR binds more tightly than AND.
-        return joined("AND", all, lambda: joined("OR", any, term))
+        return joined("AND", _all, lambda: joined("OR", _any, term))
 
     def term():
         if (token := tokens.pop(0)) != "(":
@@ -105,9 +112,32 @@ def _parse(text):
     return matches
 
 
+def _all(parts, entries):
+    for part in sorted(parts, key=lambda each: getattr(each, "func", None) is not _in_time):  # The cheapest first.
+        entries = part(entries)
+    return entries
+
+
+def _any(parts, entries):
+    return sorted({id(entry): entry for part in parts for entry in part(entries)}.values(), key=_PLACE)
+
+
+def _in_time(sign, when, entries):
+    if sign == ">=":
+        return entries[bisect_left(entries, when, key=_TIME) :]
+    return entries[: bisect_right(entries, when, key=_TIME)]
+
+
 def _comparison(field, sign, value):
+    if field == "timestamp" and sign in (">=", "<="):
+        return partial(_in_time, sign, value.strip('"'))
     key, _, label = field.partition(".")
-    order, value = _SEVERITIES.index if field == "severity" else str, value.strip('"')
-    return lambda entry: _OPERATORS[sign](
-        order(entry[key].get(label, "") if label else entry.get(key, "")), order(value)
-    )
+    order = _SEVERITIES.index if field == "severity" else str
+    holds, wanted = _OPERATORS[sign], order(value.strip('"'))
+
+    def matching(entries):
+        values = [each[key].get(label, "") if label else each.get(key, "") for each in entries]
+        accepted = {each for each in set(values) if holds(order(each), wanted)}
+        return list(compress(entries, map(accepted.__contains__, values)))
+
+    return matching
