@@ -5,14 +5,14 @@ from pathlib import Path
 from tests.components.images.sources import commit, git
 
 # LOAD is the machine's doing: a file outside the repository, with a factor. PAUSE keeps a trial under way.
+# The steps come in one write: were a busy machine to part them, the clock would rightly overrule their times.
 PROGRAM = """set -e
 echo "$PWD" >> "$OUTSIDE/folders"
 while [ -e "$OUTSIDE/pause" ]; do echo $$ > "$OUTSIDE/paused"; sleep 0.1; done
 microseconds=$(( $(cat seconds) * $(cat "$OUTSIDE/load") / 100 ))
 if [ -e "$OUTSIDE/spike" ]; then rm "$OUTSIDE/spike"; microseconds=$((2 * microseconds)); fi
-for step in 1 2 3 4 5 6; do
-  echo "{\\"step\\": $step, \\"step_time_s\\": ${microseconds}e-6, \\"loss\\": $(cat loss)}"
-done
+line='{"step": %d, "step_time_s": '$microseconds'e-6, "loss": '$(cat loss)'}\\n'
+printf "$line" 1 2 3 4 5 6
 """
 
 

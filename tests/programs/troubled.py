@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import time
+from pathlib import Path
 
 host, is_first_attempt = int(os.environ["JAX_PROCESS_ID"]), os.environ["MESHMARK_ATTEMPT"] == "0"
 
@@ -57,6 +58,9 @@ def says_where_it_is_stuck():
 def reports_from_host_1():
     if host == 1:
         report(range(1, 11))
+        Path("reported").touch()
+    while not Path("reported").exists():  # A host that left early would rightly make the run invalid.
+        time.sleep(0.02)
 
 
 def draws_a_bar():

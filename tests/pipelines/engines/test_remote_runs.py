@@ -47,8 +47,15 @@ def once_submitted(engine, action):
     threading.Thread(target=wait_and_act, daemon=True).start()
 
 
-def test_a_run_on_vertex_is_followed_to_its_result(vertex, site, command):
+def test_a_run_on_vertex_is_followed_to_its_result(vertex, site, command, monkeypatch, tmp_path):
+    def read_and_note(run):  # The hosts wait to be seen, or they might train between two polls.
+        if progress := read_progress(run):
+            (tmp_path / f"saw-{progress.stage}").touch()
+        return progress
+
+    monkeypatch.setattr(following, "read_progress", read_and_note)
     settings = (
+        f"workload.command=until test -e {tmp_path}/saw-train-host; do sleep 0.1; done; echo up",
         "engine.network=projects/1/global/networks/vpc",
         "engine.labels.team=ml",
         f"engine.encryption_key={KEY}",
