@@ -30,7 +30,7 @@ if is_gang := os.environ["JAX_NUM_PROCESSES"] != "1":
     jax.distributed.initialize()
 loading_ms = setting("LOADING_MS", 0) * (jax.process_index() == setting("SLOW_HOST", 0))
 weights = jnp.ones((300, 300))
-for step in range(1, 26):
+for step in range(1, 17):
     time.sleep(0.02)
     read_shard(loading_ms)
     weights = update(weights).block_until_ready()

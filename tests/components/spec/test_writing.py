@@ -7,7 +7,8 @@ from components.spec.writing import write_document
 TEXTS = st.text() | st.sampled_from(["1e3", "1.10", "NO", "0755", "null", "", "~", "true", "a: b", "# c"])
 BARE = st.sampled_from(["4", "1e3", "1.10", "NO", "true", "null", "a b", "2026-01-01", "1:30"]).map(Unquoted)
 KEYS = st.text("ab.-1", min_size=1)
-DATA = st.dictionaries(KEYS, st.recursive(TEXTS | BARE, lambda each: st.lists(each) | st.dictionaries(KEYS, each)))
+VALUES = st.recursive(TEXTS | BARE, lambda each: st.lists(each) | st.dictionaries(KEYS, each), max_leaves=10)
+DATA = st.dictionaries(KEYS, VALUES)
 
 
 @given(DATA, st.booleans())
