@@ -20,9 +20,9 @@ install: $(READY)
 docs: $(READY)
 	$(BIN)/python -m docs.generator
 
-# Many tests wait for a program that they have started, so three keep two cores busy.
+# Many tests wait for a program that they have started, so four keep two cores busy.
 test: $(READY)
-	$(BIN)/pytest -n 3 --dist loadfile
+	$(BIN)/pytest -n 4 --dist loadfile --warm
 
 # `make test-cluster TESTS=tests/cluster/test_images.py` runs some of them.
 test-cluster: $(READY)

@@ -6,18 +6,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.standins import warm
+
 MESHMARK = str(Path(sys.executable).parent / "meshmark")
 
 
 def meshmark(*words, env=None, timeout=300, through=()):
-    return subprocess.run(
-        [*through, MESHMARK, *map(str, words)],
-        capture_output=True,
-        text=True,
-        timeout=timeout,
-        env={**os.environ, **(env or {})},
-        check=False,
-    )
+    words, env = [*through, MESHMARK, *map(str, words)], {**os.environ, **(env or {})}
+    if not through and warm.can_fork(env):
+        return warm.run_script(words, env=env, timeout=timeout)
+    return subprocess.run(words, capture_output=True, text=True, timeout=timeout, env=env, check=False)
 
 
 def meshmark_json(*words, exit_code=0, **options):

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 from tests.cli import MESHMARK
+from tests.standins import warm
 
 # Before any client is imported: nothing may probe a metadata server or send telemetry.
 os.environ.update(
@@ -16,6 +17,7 @@ os.environ.update(
     RAY_USAGE_STATS_ENABLED="0",
     JAX_PLATFORMS="cpu",
 )
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Its idle threads spin in each process that imports NumPy.
 
 os.environ.pop("PYTHONPATH", None)  # Programs under test would inherit it.
 # A shell's `&` has SIGINT ignored, and they would inherit that too.
@@ -23,6 +25,17 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--warm", action="store_true", help="Fork most commands from a process that has imported meshmark."
+    )
+
+
+def pytest_collection(session):
+    if session.config.option.warm and not session.config.pluginmanager.has_plugin("dsession"):  # xdist's runs no test.
+        warm.load_meshmark()
 
 
 @pytest.fixture(autouse=True)
